@@ -78,7 +78,7 @@ def int8_peak() -> float:
     """Operations a second in large 8-bit products, one on each core."""
     rows, inner, columns = 768, 768, 3072
     session = open_session(product_model(np.ones((columns, inner), np.float32)), threads=1)
-    inputs = {"x": np.random.default_rng(0).random((rows, inner), np.float32)}
+    inputs = {"x": np.random.default_rng(0).integers(256, size=(rows, inner), dtype=np.uint8)}
     rates = []
     for _ in range(5):
         start, count = time.perf_counter(), 40 * usable_cores()

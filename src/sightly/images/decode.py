@@ -52,10 +52,13 @@ def open_picture(source: ImageSource, min_side: int | None = None) -> Image.Imag
 
 
 def load_pixels(
-    source: ImageSource, size: int, resample: Literal["bilinear", "bicubic"]
+    source: ImageSource,
+    size: int,
+    resample: Literal["bilinear", "bicubic"],
+    oversampling: float = OVERSAMPLING,
 ) -> NDArray[np.uint8]:
     """The picture squashed to [size, size, 3]: a model's input, in scoring and in training."""
-    image, profile = _upright(source, math.ceil(OVERSAMPLING * size))
+    image, profile = _upright(source, math.ceil(oversampling * size))
     squashed = image.resize((size, size), Image.Resampling[resample.upper()])
     return np.array(to_srgb(squashed, profile))
 

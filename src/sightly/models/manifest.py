@@ -17,13 +17,15 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Preprocessing(Spec, frozen=True, kw_only=True):
+class Preprocessing(Spec, frozen=True, kw_only=True, omit_defaults=True):
     """Pictures are squashed to `size` x `size`, never cropped."""
 
     size: Positive
     resample: Literal["bilinear", "bicubic"]
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    # A large picture is first halved, for as long as it stays this many times `size`.
+    oversampling: Annotated[float, Meta(ge=1, le=64)] = 2.5
 
 
 class Merge(Spec, frozen=True, kw_only=True):

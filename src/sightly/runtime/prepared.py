@@ -22,7 +22,7 @@ from sightly.runtime.binding import bind, parse_graph
 from sightly.runtime.cores import usable_cores
 from sightly.runtime.session import open_session
 
-PREPARATION = 3  # raise it whenever the same inputs come to give another graph
+PREPARATION = 4  # raise it whenever the same inputs come to give another graph
 GRAPH = "encoder.onnx"
 
 

@@ -1,9 +1,9 @@
 """Rewrites an encoder's linear layers as 8-bit products.
 
 A vision transformer's activations have a few huge channels and a few huge tokens, which leave the
-rest no resolution in 8 bits. Channels are evened out by moving part of their scale into the
-weights (SmoothQuant: Xiao et al., 2023). Tokens are evened out where it matters, after the GELU.
-Every other scale is fixed by calibration, so a picture's tokens never depend on its batch.
+rest no resolution in 8 bits. After a norm, channels are evened out by moving part of their scale
+into the weights (SmoothQuant: Xiao et al., 2023). Each token then gets a scale of its own, so a
+picture's tokens never depend on its batch.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,6 @@ from sightly.runtime.session import open_session
 
 CONTRIB = helper.make_opsetid("com.microsoft", 1)
 TINY = 1e-6
-HEADROOM = 1.3  # the 8-bit range, over the largest value that a usual picture gives
 GELU_ZERO = 48  # of 255: a GELU's negative values are small
 
 Tensors = dict[str, NDArray[Any]]
@@ -63,11 +62,7 @@ def quantise(
     """Rewrite `model` in place, and return the tensors that it now needs besides `weights`."""
     layers = linear_layers(model)
     norms = {n.output[0]: n for n in model.graph.node if n.op_type == "LayerNormalization"}
-    tensors: Tensors = {
-        "channel_axis": np.array([1]),
-        "tiny": np.array(TINY, np.float32),
-        "gelu_range_ratio": np.array((GELU_ZERO - 255) / GELU_ZERO, np.float32),
-    }
+    tensors: Tensors = {"channel_axis": np.array([1]), "tiny": np.array(TINY, np.float32)}
     nodes: list[onnx.NodeProto] = []
     for node in model.graph.node:
         name = node.input[1] if node.op_type == "Gemm" else ""
@@ -75,21 +70,17 @@ def quantise(
             nodes.append(node)
             continue
         source, weight = node.input[0], weights[name]
-        weight_size = np.sqrt(np.square(weight).mean(0))
-        smoothing = np.sqrt(np.maximum(calibration[name], 1e-3) / np.maximum(weight_size, TINY))
-        tensors |= _eight_bits(name, weight * smoothing, signed)
         if source in norms:  # which can do the division for nothing
+            size = np.sqrt(np.square(weight).mean(0))
+            smoothing = np.sqrt(np.maximum(calibration[name], 1e-3) / np.maximum(size, TINY))
             tensors |= {part: weights[part] / smoothing for part in norms[source].input[1:]}
-        else:
-            tensors[f"{name}/even"] = 1 / smoothing
-            nodes.append(helper.make_node("Mul", [source, f"{name}/even"], [f"{name}/x"]))
-            source = f"{name}/x"
-        if name.endswith(".down.weight"):
-            tensors |= _input_range(name, 1.0, GELU_ZERO)
-            nodes += _product_by_token(name, source, node.input[2], node.output[0])
-        else:
-            tensors |= _input_range(name, HEADROOM * (calibration[name] / smoothing).max(), 128)
-            nodes += _product(name, source, node.input[2], node.output[0])
+            weight = weight * smoothing
+        zero = GELU_ZERO if name.endswith(".down.weight") else 128
+        tensors |= _operands(name, weight, zero, signed) | {
+            f"{name}/above": np.array(1 / (255 - zero), np.float32),
+            f"{name}/below": np.array(-1 / zero, np.float32),
+        }
+        nodes += _product_by_token(name, source, node.input[2], node.output[0])
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     model.opset_import.append(CONTRIB)
@@ -102,17 +93,17 @@ def signed_products_are_exact() -> bool:
     x86 without VNNI adds pairs of such products in 16 bits. Unsigned weights are exact there.
     """
     session = open_session(product_model(np.ones((64, 64), np.float32)), threads=1)
-    (sums,) = session.run(None, {"x": np.ones((16, 64), np.float32)})
-    return bool(np.allclose(sums, 64, rtol=0.01))
+    (sums,) = session.run(None, {"x": np.full((16, 64), 255, np.uint8)})
+    return bool(np.allclose(sums, 64 * 127, rtol=0.01))
 
 
 def product_model(weight: NDArray[np.float32]) -> bytes:
-    """A graph of one signed 8-bit product of `x` with `weight`, to try a CPU with."""
-    tensors = _eight_bits("w", weight, signed=True) | _input_range("w", 1.0, 128)
+    """A graph of one signed 8-bit product of the bytes `x` with `weight`, to try a CPU with."""
+    tensors = _operands("w", weight, 128, signed=True)
     graph = helper.make_graph(
-        _product("w", "x", "", "y"),
+        [_product("w", "x", "y")],
         "product",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", weight.shape[1]])],
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, ["rows", weight.shape[1]])],
         [helper.make_empty_tensor_value_info("y")],
         [onnx.numpy_helper.from_array(tensor, name) for name, tensor in tensors.items()],
     )
@@ -120,41 +111,39 @@ def product_model(weight: NDArray[np.float32]) -> bytes:
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
-def _eight_bits(name: str, weight: NDArray[np.float32], signed: bool) -> Tensors:
+def _operands(name: str, weight: NDArray[np.float32], input_zero: int, signed: bool) -> Tensors:
     scale = np.maximum(np.abs(weight).max(1), TINY**2) / 127
     zero, dtype = (0, np.int8) if signed else (128, np.uint8)
     return {
         f"{name}/int8": (np.rint(weight / scale[:, None]) + zero).astype(dtype).T,
+        f"{name}/x_scale": np.array(1, np.float32),
         f"{name}/scale": scale.astype(np.float32),
+        f"{name}/x_zero": np.array(input_zero, np.uint8),
         f"{name}/zero": np.array(zero, dtype),
     }
 
 
-def _input_range(name: str, top: float, zero: int) -> Tensors:
-    return {
-        f"{name}/x_scale": np.array(max(top, TINY) / (255 - zero), np.float32),
-        f"{name}/x_zero": np.array(zero, np.uint8),
-    }
-
-
-def _product(name: str, source: str, bias: str, result: str) -> list[onnx.NodeProto]:
-    parts = ("x_uint8", "int8", "x_scale", "scale", "x_zero", "zero")
-    x, _, x_scale, _, x_zero, _ = inputs = [f"{name}/{part}" for part in parts]
-    return [
-        helper.make_node("QuantizeLinear", [source, x_scale, x_zero], [x]),
-        helper.make_node("MatMulIntegerToFloat", [*inputs, bias], [result], domain=CONTRIB.domain),
-    ]
+def _product(name: str, source: str, result: str) -> onnx.NodeProto:
+    operands = [f"{name}/{part}" for part in ("int8", "x_scale", "scale", "x_zero", "zero")]
+    return helper.make_node(
+        "MatMulIntegerToFloat", [source, *operands], [result], domain=CONTRIB.domain
+    )
 
 
 def _product_by_token(name: str, source: str, bias: str, result: str) -> list[onnx.NodeProto]:
     """Each token is scaled to fill the range, and its product scaled back."""
+    node, own = helper.make_node, f"{name}/{{}}".format
     return [
-        helper.make_node("ReduceMax", [source, "channel_axis"], [f"{name}/max"]),
-        helper.make_node("ReduceMin", [source, "channel_axis"], [f"{name}/min"]),
-        helper.make_node("Mul", [f"{name}/min", "gelu_range_ratio"], [f"{name}/depth"]),
-        helper.make_node("Max", [f"{name}/max", f"{name}/depth", "tiny"], [f"{name}/size"]),
-        helper.make_node("Div", [source, f"{name}/size"], [f"{name}/unit"]),
-        *_product(name, f"{name}/unit", "", f"{name}/product"),
-        helper.make_node("Mul", [f"{name}/product", f"{name}/size"], [f"{name}/unbiased"]),
-        helper.make_node("Add", [f"{name}/unbiased", bias], [result]),
+        node("ReduceMax", [source, "channel_axis"], [own("max")], keepdims=0),
+        node("ReduceMin", [source, "channel_axis"], [own("min")], keepdims=0),
+        node("Mul", [own("max"), own("above")], [own("step_up")]),
+        node("Mul", [own("min"), own("below")], [own("step_down")]),
+        node("Max", [own("step_up"), own("step_down"), "tiny"], [own("steps")]),
+        node("Shape", [own("steps")], [own("tokens")]),
+        node("Expand", [own("x_zero"), own("tokens")], [own("zeros")]),
+        node("QuantizeLinear", [source, own("steps"), own("zeros")], [own("bytes")], axis=0),
+        _product(name, own("bytes"), own("product")),
+        node("Unsqueeze", [own("steps"), "channel_axis"], [own("column")]),
+        node("Mul", [own("product"), own("column")], [own("unbiased")]),
+        node("Add", [own("unbiased"), bias], [result]),
     ]

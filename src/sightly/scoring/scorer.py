@@ -126,9 +126,9 @@ class Scorer:
 
     def _pixels(self, item: ImageSource | Named) -> NDArray[np.uint8]:
         source = item.source if isinstance(item, Named) else item
-        preprocessing = self.model.manifest.encoder.preprocessing
+        wanted = self.model.manifest.encoder.preprocessing
         picture = source() if callable(source) else source
-        return load_pixels(picture, preprocessing.size, preprocessing.resample)
+        return load_pixels(picture, wanted.size, wanted.resample, wanted.oversampling)
 
     def _result(self, path: str | None, distributions: Sequence[NDArray[np.float32]]) -> Result:
         means = [

@@ -29,7 +29,7 @@ from sightly.runtime.cores import usable_cores
 from sightly.scoring.ordered import ordered_map
 from sightly.training.encoders import FrozenEncoder, Pixels, Tokens
 
-TOKENS_VERSION = 1  # raise it whenever the same file comes to give other pixels or tokens
+TOKENS_VERSION = 2  # raise it whenever the same file comes to give other pixels or tokens
 SPARE_BYTES = 2 * 10**9  # left free for the model, its checkpoints and other programs
 
 Indices: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
@@ -42,7 +42,7 @@ def unwatched(items: Iterable[Any], total: int, what: str) -> Iterable[Any]:
 
 
 def pixels_of(path: str, preprocessing: Preprocessing) -> Pixels:
-    return load_pixels(path, preprocessing.size, preprocessing.resample)
+    return load_pixels(path, preprocessing.size, preprocessing.resample, preprocessing.oversampling)
 
 
 def digest_files(
