@@ -5,12 +5,15 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from msgspec.structs import replace
 
 from sightly import Scorer, SightlyError
-from sightly.models.folder import ENCODER_GRAPH, HEAD_GRAPH, load_model
+from sightly.models.folder import ENCODER_GRAPH, HEAD_GRAPH, Model, load_model
 from sightly.runtime import quantise
+from sightly.runtime.binding import bind
 from sightly.runtime.cpu import CpuNetwork
 from sightly.runtime.gpu import TorchNetwork
+from sightly.runtime.network import gpu_precision, open_network
 from sightly.runtime.session import open_session
 
 
@@ -38,6 +41,35 @@ def test_int8_is_close_and_the_same_with_unsigned_weights(model, pixels, referen
     assert 0 < np.abs(np.array(usual) - reference).mean() < 0.003
     monkeypatch.setattr(quantise, "signed_products_are_exact", lambda: False)
     np.testing.assert_allclose(CpuNetwork(model, "int8").predict(pixels), usual, atol=1e-5)
+
+
+def test_a_huge_token_costs_the_others_no_precision():
+    random = np.random.default_rng(0)
+    x, weight = random.standard_normal((2, 64, 64), np.float32)
+    x[0] *= 1000
+    x[1] = 0
+    weights = {"blocks.0.qkv.weight": weight, "bias": weight[0]}
+    graph = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 23]>
+        linear (float[N, 64] tokens_1, float[64, 64] "blocks.0.qkv.weight", float[64] bias)
+            => (float[N, 64] y) { y = Gemm<transB = 1>(tokens_1, "blocks.0.qkv.weight", bias) }
+    """)
+    tensors = quantise.quantise(graph, weights, {}, signed=quantise.signed_products_are_exact())
+    (y,) = open_session(bind(graph, weights | tensors).SerializeToString(), 1).run(
+        None, {"tokens_1": x}
+    )
+    exact = x @ weight.T + weight[0]
+    assert (np.linalg.norm(y - exact, axis=1) < 0.02 * np.linalg.norm(exact, axis=1)).all()
+
+
+def test_a_gpu_keeps_full_precision_only_where_tokens_merge(model, pixels):
+    assert open_network(model, "cpu", "fp16", None).precision == "fp16"
+    assert gpu_precision(model, "auto") == "fp32"
+    manifest = replace(model.manifest, encoder=replace(model.manifest.encoder, merges=()))
+    unmerged = Model(model.folder, manifest)
+    assert gpu_precision(unmerged, "auto") == "fp16"
+    half, full = (TorchNetwork(unmerged, "cpu", p).predict(pixels)[0] for p in ("fp16", "fp32"))
+    assert 0 < np.abs((half - full) @ manifest.outputs[0].bins).max() < 0.05
 
 
 def test_running_out_of_memory_makes_the_batch_smaller(model, pixels, reference):

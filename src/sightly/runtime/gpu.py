@@ -3,10 +3,12 @@
 from contextlib import nullcontext
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from sightly.errors import SightlyError
 from sightly.models.folder import Model
@@ -17,22 +19,18 @@ from sightly.network.head import Head
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-class TorchNetwork:
-    def __init__(
-        self, model: Model, device: str, precision: str, encoder_folder: Path | None = None
-    ) -> None:
-        spec = model.manifest.encoder
+class TorchEncoder:
+    def __init__(self, encoder: StoredEncoder, device: str, precision: str) -> None:
         self.precision = precision
         self.device = torch.device(device)
         self.batch_size = 128 if self.device.type == "cuda" else 16
-        encoder = Encoder.frozen(spec, StoredEncoder.of(model, encoder_folder).weights())
-        self.encoder = encoder.to(self.device, DTYPES[precision])
-        self.head = Head.of(model).to(self.device)  # small, so it keeps full precision
+        frozen = Encoder.frozen(encoder.spec, encoder.weights())
+        self.encoder = frozen.to(self.device, DTYPES[precision])
         self._copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._turn = Lock()
 
-    def predict(self, pixels: NDArray[np.uint8], threads: int = 1) -> list[NDArray[np.float32]]:
-        done: list[list[NDArray[np.float32]]] = []
+    def predict(self, pixels: NDArray[np.uint8], threads: int = 1) -> list[NDArray[Any]]:
+        done: list[list[NDArray[Any]]] = []
         start = 0
         while start < len(pixels):
             batch = pixels[start : start + self.batch_size]
@@ -50,15 +48,28 @@ class TorchNetwork:
         return [np.concatenate(output) for output in zip(*done, strict=True)]
 
     @torch.inference_mode()
-    def _run(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
+    def _run(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
         batch = torch.from_numpy(pixels)
         if self._copies is not None:
             # On a stream of its own, so that one thread's copy overlaps another's network.
             with torch.cuda.stream(self._copies):
                 batch = batch.pin_memory().to(self.device)
         with self._turn:
-            tokens = self.encoder(batch.to(self.device))
-            outputs = self.head([layer.float() for layer in tokens])
+            outputs = self._outputs(self.encoder(batch.to(self.device)))
         # CUDA lets the next batch be queued while this one is awaited; MPS is not thread-safe.
         with nullcontext() if self._copies is not None else self._turn:
             return [output.cpu().numpy() for output in outputs]
+
+    def _outputs(self, tokens: list[Tensor]) -> list[Tensor]:
+        return tokens
+
+
+class TorchNetwork(TorchEncoder):
+    def __init__(
+        self, model: Model, device: str, precision: str, encoder_folder: Path | None = None
+    ) -> None:
+        super().__init__(StoredEncoder.of(model, encoder_folder), device, precision)
+        self.head = Head.of(model).to(self.device)  # small, so it keeps full precision
+
+    def _outputs(self, tokens: list[Tensor]) -> list[Tensor]:
+        return self.head.forward([layer.float() for layer in tokens])

@@ -39,7 +39,14 @@ def open_network(model: Model, device: str, precision: str, encoder: Path | None
     require_extra("gpu", f"{precision} on the CPU", "torch")
     from sightly.runtime.gpu import TorchNetwork
 
-    return TorchNetwork(model, device, "fp16" if precision == "auto" else precision, encoder)
+    return TorchNetwork(model, device, gpu_precision(model, precision), encoder)
+
+
+def gpu_precision(model: Model, precision: str) -> str:
+    if precision != "auto":
+        return precision
+    # In 16 bits other tokens merge, which moves one score in twenty by more than 0.05.
+    return "fp32" if model.manifest.encoder.merges else "fp16"
 
 
 def cpu_precision(model: Model, precision: str) -> str:

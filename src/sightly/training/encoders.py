@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from threading import Lock
 from typing import Any, TypeAlias
 
 import msgspec
@@ -106,20 +105,10 @@ class FrozenEncoder(StoredEncoder):
         return lambda pictures: [x.astype(np.float16) for x in encoder.tokens(np.stack(pictures))]
 
     def _in_torch(self) -> Callable[[Sequence[Pixels]], Tokens]:
-        import torch
+        from sightly.runtime.gpu import TorchEncoder
 
-        from sightly.network.encoder import Encoder
-
-        weights = self.weights()
-        encoder = Encoder.frozen(self.spec, weights).to(self.device, torch.float16)
-        turn = Lock()
-
-        def run(pictures: Sequence[Pixels]) -> Tokens:
-            with turn, torch.inference_mode():
-                layers = encoder(torch.from_numpy(np.stack(pictures)).to(self.device))
-                return [layer.cpu().numpy() for layer in layers]
-
-        return run
+        encoder = TorchEncoder(self, self.device, self.precision)
+        return lambda pictures: encoder.predict(np.stack(pictures))
 
 
 def _identity(spec: EncoderSpec, **changes: Any) -> bytes:
