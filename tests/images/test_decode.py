@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from hypothesis import given, settings
@@ -123,6 +124,21 @@ def test_heif_rotation_is_applied_once():
     assert picture.size == (96, 64)
     assert picture.getpixel((20, 10)) == pytest.approx((200, 60, 60), abs=6)
     assert picture.getpixel((70, 10)) == pytest.approx((60, 160, 80), abs=6)
+
+
+@pytest.mark.parametrize(("min_side", "factor"), [(None, 1), (60, 2), (30, 4), (9, 16)])
+def test_a_heif_reduced_in_bands_is_the_whole_one_reduced(min_side, factor):
+    noise, file = np.random.default_rng(0).integers(0, 256, (203, 141, 3), np.uint8), io.BytesIO()
+    pillow_heif.from_pillow(Image.fromarray(noise)).save(file, quality=60)
+    whole = pillow_heif.open_heif(file.getvalue()).to_pillow()
+    np.testing.assert_array_equal(open_picture(file.getvalue(), min_side), whole.reduce(factor))
+
+
+@pytest.mark.parametrize(("oversampling", "factor"), [(2.5, 1), (2.0, 2), (1.0, 4)])
+def test_oversampling_says_how_far_a_picture_is_halved(oversampling, factor):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 80, 3), np.uint8))
+    expected = noise.reduce(factor).resize((16, 16), Image.Resampling.BICUBIC)
+    np.testing.assert_array_equal(load_pixels(noise, 16, "bicubic", oversampling), expected)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

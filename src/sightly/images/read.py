@@ -38,7 +38,7 @@ _NOT_PICTURES = {
 
 
 def read_file(file: BinaryIO, size: int, min_side: int | None) -> Stored:
-    """Decode the `size` bytes of `file`; a JPEG or RAW at no less than `min_side` pixels."""
+    """Decode the `size` bytes of `file`; a JPEG, HEIF or RAW at no less than `min_side` pixels."""
     check_file_size(size)
     head = file.read(HEAD_BYTES)
     file.seek(0)
@@ -87,7 +87,9 @@ def _read(kind: str, file: BinaryIO, size: int, min_side: int | None) -> Stored:
 
         return read_raw(file, size, min_side)
     if kind == "HEIF":
-        return _read_heif(file, size)
+        from sightly.images.heif import read_heif
+
+        return read_heif(file, size, min_side)
     if kind not in _PLUGINS:
         raise ImageError(f"unsupported format: {kind}")
     return _read_with_plugin(kind, file)
@@ -110,30 +112,3 @@ def _avif_colour_space(file: BinaryIO) -> CodedSpace | None:
     file.seek(0)
     box = re.search(rb"colrnclx(....)", file.read(1 << 16), re.DOTALL)
     return CodedSpace(*struct.unpack(">HH", box[1])) if box else None
-
-
-def _require_whole_media_box(file: BinaryIO, size: int) -> None:
-    """libheif paints over what is missing from the coded picture, with no error."""
-    start = 0
-    while start + 16 <= size:
-        file.seek(start)
-        length, name, long_length = struct.unpack(">I4sQ", file.read(16))
-        length = long_length if length == 1 else length
-        if name == b"mdat" and start + length > size:
-            raise EOFError
-        if length < 8:  # zero stands for the rest of the file
-            break
-        start += length
-    file.seek(0)
-
-
-def _read_heif(file: BinaryIO, size: int) -> Stored:
-    from pillow_heif.heif import open_heif
-
-    _require_whole_media_box(file, size)
-    heif = open_heif(file)
-    primary = heif[heif.primary_index]
-    MEMORY.claim(16 * count_pixels(primary.size))
-    # libheif applies the container's rotation. The EXIF tag repeats it, and to_pillow resets that.
-    image = primary.to_pillow()
-    return Stored(image, profile=described_by(image).profile)
