@@ -15,6 +15,8 @@ from scipy.stats import spearmanr
 from sightly import Scorer
 from sightly.images.decode import open_picture
 from sightly.ratings.read import read_ratings
+from sightly.runtime.gpu import TorchNetwork
+from sightly.runtime.network import choose_device
 
 CLEAR = 0.7  # the strength of damage that nobody would miss
 SEED = 2**31  # no training copy has it
@@ -27,12 +29,20 @@ def write_sheet(path: Path, photos: list[str]) -> None:
     sheet.save(path)
 
 
+def in_pytorch(model: str, precision: str) -> Scorer:
+    """On a GPU if there is one, and otherwise by the same code on the CPU."""
+    scorer = Scorer(model)
+    scorer._network = TorchNetwork(scorer.model, choose_device("auto"), precision)
+    return scorer
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="default")
     parser.add_argument("--count", type=int, default=200, help="photos for each check")
     parser.add_argument("--sheets", type=Path, help="a folder for the 30 best and worst")
+    parser.add_argument("--torch", nargs="*", default=[], help="precisions of the path for GPUs")
     options = parser.parse_args()
     scorer, random = Scorer(options.model), np.random.default_rng(SEED)
 
@@ -68,10 +78,14 @@ def main() -> None:
     for side in (1600, 1024, 512):
         reduced = scores(ImageOps.contain(p, (side, side), Image.Resampling.LANCZOS) for p in large)
         print(f"reduced to {side}: moves by {np.abs(reduced - full_size).mean():.3f}")
-    fp32 = Scorer(options.model, precision="fp32")
-    exact = scores(photos, by=fp32)
-    agreement, gap = spearmanr(exact, before)[0], np.abs(exact - before).mean()
+    fp32 = Scorer(options.model, device="cpu", precision="fp32")
+    exact = scores(unseen, by=fp32)
+    agreement, gap = spearmanr(exact, whole)[0], np.abs(exact - whole).mean()
     print(f"{scorer.precision} against fp32: SRCC {agreement:.4f}, mean difference {gap:.3f}")
+    for precision in options.torch:
+        gaps = np.abs(scores(photos, by=in_pytorch(options.model, precision)) - exact[chosen])
+        print(f"PyTorch in {precision}: mean difference {gaps.mean():.4f}, ", end="")
+        print(f"largest {gaps.max():.4f}, {np.mean(gaps > 0.05):.1%} over 0.05", flush=True)
     tests = [read_ratings(options.data / name / "test.csv").images for name in ("oasis", "live")]
     mixed = [*tests[0][:100], *tests[1][:100], *unseen[:100]]
     usual = scores(mixed)

@@ -1,6 +1,6 @@
 """Sightly and its rivals on the same files, from disk to rows.
 
-    python benchmarks/speed.py DATA [--device cuda]
+    python benchmarks/speed.py DATA [--device cuda [--precision fp16]]
 
 DATA holds the folders live/images, from which web-size JPEGs are made, and camera. Each scorer
 has a process of its own. They take turns for several rounds, and each one's median counts.
@@ -48,10 +48,10 @@ def write_web_jpegs(photos: Path, folder: Path, count: int = 200) -> list[str]:
     return sorted(map(str, folder.iterdir()))
 
 
-def load(name: str, device: str) -> str:
+def load(name: str, device: str, precision: str) -> str:
     global scorer
     if name in BUILT_IN_NAMES:
-        scorer = Scorer(name, device=device)
+        scorer = Scorer(name, device=device, precision=precision)
     else:
         from rivals import Rival
 
@@ -98,6 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="auto", help="Sightly's; rivals take their fastest")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4, help="of one turn")
     options = parser.parse_args()
@@ -109,7 +110,9 @@ def main() -> None:
     print("The rivals have random weights, which cost the same as trained ones.\n")
 
     workers = {name: ProcessPoolExecutor(1, get_context("spawn")) for name in CONTENDERS}
-    precision = {n: w.submit(load, n, options.device).result() for n, w in workers.items()}
+    precision = {
+        n: w.submit(load, n, options.device, options.precision).result() for n, w in workers.items()
+    }
     with TemporaryDirectory() as scratch:
         sets = {
             "web": write_web_jpegs(options.data / "live/images", Path(scratch)),

@@ -2,21 +2,20 @@
 
     cd recipes && python -m builtin.build DATA WORK [default] [fast]
 
-DATA holds oasis/, live/ and unsplash/. WORK takes the copies of photos and the label files, and
-keeps the adapter of `fast` for the next run.
+DATA holds oasis/, live/ and unsplash/. WORK takes the copies of photos, the label file and the
+models before they are installed.
 """
 
 import argparse
-import dataclasses
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from builtin import shrink, teacher
+from builtin import lessons, shrink, teacher
 from builtin.pool import Member, make_pool, rated_sets, unseen_photos
 from msgspec.structs import replace
-from safetensors.numpy import load_file, save_file
 
 from sightly import Scorer
 from sightly.cli.counting import counting
@@ -25,6 +24,7 @@ from sightly.models.encoder_weights import adapter_digest
 from sightly.models.manifest import Reference
 from sightly.network.head import Head
 from sightly.network.published import describe_encoder
+from sightly.ratings.metrics import srcc
 from sightly.ratings.read import read_ratings
 from sightly.ratings.table import Ratings
 from sightly.runtime.graphs import encoder_graph
@@ -37,7 +37,6 @@ from sightly.training.recipe import load_recipe
 from sightly.training.tokens import TokenCache, pixels_of
 from sightly.training.trainer import train
 
-ADAPTER_STEPS = 1800
 SETTING = Setting(say=print, watch=counting)
 TRAINED_ON = {
     "human_ratings": "OASIS (train split), LIVE In the Wild (train split), BIQ2021 (Unsplash)",
@@ -70,39 +69,29 @@ class Build:
             None,
             SETTING,
         )
-        self._install("default")
+        self._install("default", len(self.pool))
 
     def fast(self) -> None:
         default = files.load_model("default")
-        full, head = default.manifest.encoder, Head.of(default)
-        embeddings, *shares = apply(
-            lambda layers: [layers[-1][:, 0], *head(layers)],
-            self._tokens(FrozenEncoder.of(default), self.pool),
-            np.arange(len(self.pool)),
-            SETTING.processes,
-        )
-        labels = self._labels()
-        outputs = tuple(
-            dataclasses.replace(output, target=target, mean=target @ np.array(output.bins))
-            for output, target in zip(labels.outputs, shares, strict=True)
-        )
-        labels = dataclasses.replace(labels, outputs=outputs, weights=None)
-        stored = self.work / files.ADAPTER
-        if not stored.exists():
-            scores = np.column_stack([labels.score.mean, labels.output("quality").mean / 2])
-            adapter = shrink.train_adapter(
-                full, list(labels.images), embeddings, scores, ADAPTER_STEPS
-            )
-            save_file(adapter, stored)
-        adapter = load_file(stored)
-        spec = replace(shrink.small_spec(full), adapter=adapter_digest(adapter))
+        photos = [member for member in self.pool if member.kind == "original"]
+        paths = [member.path for member in (*self.pool, *photos)]  # real photos count twice
+        paths += lessons.make_restyled(photos, self.work / "restyled")
+        tokens = TokenCache(FrozenEncoder.of(default), paths)
+        tokens.store = False  # each is read once
+        answer = partial(lessons.answer, Head.of(default))
+        answers = apply(answer, tokens, np.arange(len(paths)), SETTING.processes)
+        student = shrink.Student(default)
+        for progress in student.learn(paths, lessons.Answers(*map(torch.from_numpy, answers))):
+            print(progress, flush=True)
+        self.install_student(student, len(set(paths)))
+
+    def install_student(self, student: shrink.Student, pictures: int) -> None:
+        default, adapter = files.load_model("default"), student.adapter()
+        spec = replace(student.spec, adapter=adapter_digest(adapter))
         encoder = self._calibrated(FrozenEncoder(spec, encoder_graph(spec), adapter=adapter))
-        # A recipe names an adapted encoder by a model that has it.
-        carrier = self.work / "small-encoder"
-        write_model(carrier, replace(default.manifest, encoder=spec), head, [], encoder)
-        recipe = load_recipe(teacher.HERE / "fast.toml", [f"encoder.model={carrier}"])
-        train(labels, recipe, Destination(self.work / "fast", overwrite=True), None, SETTING)
-        self._install("fast")
+        manifest = replace(default.manifest, encoder=spec)
+        write_model(self.work / "fast", manifest, student.head, default.training_digests, encoder)
+        self._install("fast", pictures)
 
     def _calibrated(self, encoder: FrozenEncoder) -> FrozenEncoder:
         photos = np.random.default_rng(0).permutation(
@@ -122,17 +111,29 @@ class Build:
     def _labels(self) -> Ratings:
         return read_ratings(self.work / "labels.csv", scale=(1, 10), outputs=["quality"])
 
-    def _install(self, name: str) -> None:
+    def _install(self, name: str, pictures: int) -> None:
         """Copy a trained model into the package, with percentiles among the reference photos."""
         model, target = files.load_model(self.work / name), files.BUILT_IN / name
         photos = [*self.sets["live"].images, *self.sets["oasis"].images, *unseen_photos(self.data)]
-        scores = [result.score for result in Scorer(model.folder).score_many(photos)]
+        scores, exact = (
+            np.array(
+                [
+                    r.score
+                    for r in Scorer(model.folder, device="cpu", precision=p).score_many(photos)
+                ]
+            )
+            for p in ("int8", "fp32")
+        )
         reference = Reference(
             description=f"{len(photos):,} photos: phone snapshots, stock and Unsplash",
             quantiles=tuple(np.quantile(scores, np.linspace(0, 1, 201)).round(4).tolist()),
         )
-        trained_on = TRAINED_ON | {"pictures": len(self.pool)}
-        manifest = replace(model.manifest, reference=reference, trained_on=trained_on)
+        manifest = replace(
+            model.manifest,
+            reference=reference,
+            int8_agreement=round(srcc(scores, exact), 4),
+            trained_on=TRAINED_ON | {"pictures": pictures},
+        )
         shutil.rmtree(target, ignore_errors=True)
         write_model(
             target,

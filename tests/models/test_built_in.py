@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from builtin.pool import unseen_photos
 from builtin.variants import DAMAGES, JUNK
 from PIL import Image, ImageOps
 from scipy.stats import spearmanr
@@ -16,9 +17,11 @@ from sightly.models.stored_encoder import StoredEncoder
 from sightly.ratings.read import read_ratings
 from sightly.runtime.cpu import CpuEncoder
 from sightly.runtime.gpu import TorchNetwork
+from sightly.training.encoders import FrozenEncoder
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 each_model = pytest.mark.parametrize("name", BUILT_IN_NAMES)
+needs_data = pytest.mark.skipif(not DATA.exists(), reason="needs the rated images")
 scorer = cache(lambda name: Scorer(name, device="cpu"))
 
 
@@ -33,6 +36,13 @@ def fractal(zoom=1.0):
 def test_it_fits_in_the_package(name):
     assert sum(file.stat().st_size for file in (BUILT_IN / name).iterdir()) < 25e6
     assert (BUILT_IN / name / "head.safetensors").stat().st_size < 14e6
+
+
+def test_runs_begun_with_the_released_default_still_know_it():
+    """Score files and training state hold these two, and resume only where they match."""
+    model = scorer("default").model
+    assert model.fingerprint == "137a3a8806a06657"
+    assert FrozenEncoder.of(model).key("pooled") == "ea815d5bbe44cc0dc9d9c68a"
 
 
 @each_model
@@ -74,7 +84,7 @@ def test_damage_and_junk_score_low(name):
         assert scorer(name).score(junk.make(fractal(), random)).percentile < 10
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="needs the rated images")
+@needs_data
 @pytest.mark.parametrize(
     ("labels", "floors"),
     [
@@ -83,8 +93,23 @@ def test_damage_and_junk_score_low(name):
         ("live", {"score": 0.65, "quality": 0.85}),
     ],
 )
-def test_default_agrees_with_people(labels, floors):
+def test_default_agrees_with_people_and_fast_nearly_as_well(labels, floors):
     ratings = read_ratings(DATA / labels / "test.csv")
-    results = list(scorer("default").score_many(ratings.images))
+    results = [list(scorer(name).score_many(ratings.images)) for name in ("default", "fast")]
     for output, floor in floors.items():
-        assert spearmanr([getattr(r, output) for r in results], ratings.score.mean)[0] >= floor
+        default, fast = (
+            spearmanr([getattr(r, output) for r in each], ratings.score.mean)[0] for each in results
+        )
+        assert default >= floor
+        assert fast >= default - 0.04
+
+
+@needs_data
+def test_fast_and_fp32_rank_unseen_photos_as_default_does():
+    photos = [*unseen_photos(DATA)[1::8], *read_ratings(DATA / "oasis/test.csv").images[::3]]
+    default, fast, exact = (
+        [result.score for result in each.score_many(photos)]
+        for each in (scorer("default"), scorer("fast"), Scorer(device="cpu", precision="fp32"))
+    )
+    assert spearmanr(default, fast)[0] >= 0.92
+    assert spearmanr(default, exact)[0] >= 0.99
