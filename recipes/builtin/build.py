@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from builtin import lessons, shrink, teacher
+from builtin import lessons, shrink, teacher, tempering
 from builtin.pool import Member, make_pool, rated_sets, unseen_photos
 from msgspec.structs import replace
 
@@ -83,15 +83,19 @@ class Build:
         student = shrink.Student(default)
         for progress in student.learn(paths, lessons.Answers(*map(torch.from_numpy, answers))):
             print(progress, flush=True)
-        self.install_student(student, len(set(paths)))
+        self.install_student(student, paths)
 
-    def install_student(self, student: shrink.Student, pictures: int) -> None:
+    def install_student(self, student: shrink.Student, paths: list[str]) -> None:
         default, adapter = files.load_model("default"), student.adapter()
         spec = replace(student.spec, adapter=adapter_digest(adapter))
         encoder = self._calibrated(FrozenEncoder(spec, encoder_graph(spec), adapter=adapter))
         manifest = replace(default.manifest, encoder=spec)
-        write_model(self.work / "fast", manifest, student.head, default.training_digests, encoder)
-        self._install("fast", pictures)
+        tokens = TokenCache(encoder, paths[::4])
+        tokens.store = False
+        head = tempering.tempered(student.head, manifest, tokens, SETTING.processes)
+        manifest = replace(manifest, head=head.spec)
+        write_model(self.work / "fast", manifest, head, default.training_digests, encoder)
+        self._install("fast", len(set(paths)))
 
     def _calibrated(self, encoder: FrozenEncoder) -> FrozenEncoder:
         photos = np.random.default_rng(0).permutation(

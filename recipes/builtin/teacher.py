@@ -61,14 +61,19 @@ def summarise(tokens: TokenCache, views: list[Member]) -> list[np.ndarray]:
     ]
 
 
-def ridge(features: np.ndarray, sets: list[Fitted], penalty: float) -> np.ndarray:
-    """Every row's prediction. Each set has its own intercept, as raters judge within a set."""
+def ridge_weights(features: np.ndarray, sets: list[Fitted], penalty: float) -> np.ndarray:
+    """Each set has its own intercept, as raters judge within a set."""
     inputs = np.vstack(
         [(features[s.rows] - features[s.rows].mean(0)) * s.weight**0.5 for s in sets]
     )
     targets = np.concatenate([(s.targets - s.targets.mean()) * s.weight**0.5 for s in sets])
     gram = inputs.T @ inputs + penalty * np.eye(inputs.shape[1])
-    predicted = features @ linalg.solve(gram, inputs.T @ targets, assume_a="pos")
+    return linalg.solve(gram, inputs.T @ targets, assume_a="pos")
+
+
+def ridge(features: np.ndarray, sets: list[Fitted], penalty: float) -> np.ndarray:
+    """Every row's prediction."""
+    predicted = features @ ridge_weights(features, sets, penalty)
     return predicted - predicted[sets[0].rows].mean() + sets[0].targets.mean()
 
 

@@ -45,7 +45,7 @@ def open_network(model: Model, device: str, precision: str, encoder: Path | None
 def gpu_precision(model: Model, precision: str) -> str:
     if precision != "auto":
         return precision
-    # In 16 bits other tokens merge, which moves one score in twenty by more than 0.05.
+    # In 16 bits other tokens merge, which moves a few scores in a hundred by more than 0.05.
     return "fp32" if model.manifest.encoder.merges else "fp16"
 
 
