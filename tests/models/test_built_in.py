@@ -59,11 +59,12 @@ def test_the_shipped_graphs_are_the_network(name):
 def test_tokens_are_the_same_bits_in_any_batch_on_any_threads(name):
     encoder = CpuEncoder(StoredEncoder.of(scorer(name).model))
     size = encoder.spec.preprocessing.size
-    pixels = np.stack([load_pixels(fractal(0.8**step), size, "bilinear") for step in range(3)])
-    together = encoder.run(pixels)
-    for threads in (1, 16):
-        for index, alone in enumerate(encoder.run(pixels[2:], threads)[:3]):  # all but "pooled"
-            np.testing.assert_array_equal(alone, together[index][2:])
+    pixels = np.stack([load_pixels(fractal(0.95**step), size, "bilinear") for step in range(40)])
+    together = encoder.run(pixels, 2)
+    for row, picture in enumerate(pixels):
+        alone = encoder.run(picture[None], 1 if row % 8 else 16)
+        for index in range(3):  # all but "pooled"
+            np.testing.assert_array_equal(alone[index][0], together[index][row])
 
 
 @each_model

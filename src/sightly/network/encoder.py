@@ -10,7 +10,7 @@ from torch.nn import functional
 from sightly.models.encoder_weights import Weights
 from sightly.models.manifest import EncoderSpec
 from sightly.network.attention import folded_attention
-from sightly.network.merging import choose_merges, merge
+from sightly.network.merging import choose_merges, logarithms, merge
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -129,7 +129,7 @@ class Encoder(nn.Module):
                 joins = choose_merges(keys, keeps[number], self.spec.class_tokens)
                 places.append(joins.argmax(1))
                 tokens, sizes = merge(tokens, sizes, joins)
-                log_sizes = sizes[:, :, 0].log()
+                log_sizes = logarithms(sizes[:, :, 0], self.spec.token_count(1))
         if self.pooler is not None:
             layers["pooled"] = self.pooler(tokens, log_sizes)
         return [layers[layer] for layer in self.spec.layers], places

@@ -4,6 +4,7 @@ Merging and 8-bit rounding both magnify a change in the last bit. So sums here h
 where a runtime would choose its own by the size of the batch and the number of threads.
 """
 
+import math
 from functools import reduce
 
 import torch
@@ -46,3 +47,9 @@ def merge(tokens: Tensor, sizes: Tensor, joins: Tensor) -> tuple[Tensor, Tensor]
     sizes = shares.sum(-1, keepdim=True)
     parts = (shares / sizes).split(SUMMED_AT_ONCE, 2), tokens.split(SUMMED_AT_ONCE, 1)
     return reduce(torch.add, map(torch.matmul, *parts)), sizes
+
+
+def logarithms(sizes: Tensor, most: int) -> Tensor:
+    """From a table: a runtime's own rounds the last few values of a batch in another way."""
+    table = torch.tensor([math.log(size + 1) for size in range(most)], device=sizes.device)
+    return table.to(sizes.dtype)[sizes.long().clamp(max=most) - 1]
