@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from sightly import Scorer
 from sightly.cli.counting import counting
+from sightly.images.decode import pixels_of
 from sightly.models import folder as files
 from sightly.models.encoder_weights import adapter_digest
 from sightly.models.manifest import Reference
@@ -34,7 +35,7 @@ from sightly.training.encoders import FrozenEncoder
 from sightly.training.loop import apply
 from sightly.training.preparation import CALIBRATION_PICTURES, Setting
 from sightly.training.recipe import load_recipe
-from sightly.training.tokens import TokenCache, pixels_of
+from sightly.training.tokens import TokenCache
 from sightly.training.trainer import train
 
 SETTING = Setting(say=print, watch=counting)
@@ -49,6 +50,7 @@ class Build:
         self.data, self.work = data.resolve(), work.resolve()
         self.sets = rated_sets(self.data)
         self.pool = make_pool(self.sets, self.work / "pool")
+        self.photos = [member for member in self.pool if member.kind == "original"]
 
     def default(self) -> None:
         recipe = load_recipe(teacher.HERE / "default.toml")
@@ -56,12 +58,11 @@ class Build:
         spec = describe_encoder(
             wanted.source, recipe.head.reads, revision=wanted.revision, merges=wanted.merges
         )
-        photos = [member for member in self.pool if member.kind == "original"]
         views = [member for member in self.pool if member.kind in ("original", "harmless")]
         tokens = self._tokens(self._calibrated(FrozenEncoder.published(spec)), views)
         layers = teacher.summarise(tokens, views)
-        verdicts = teacher.judge(photos, layers, self.sets, self.data)
-        teacher.write_labels(self.work / "labels.csv", self.pool, photos, verdicts)
+        verdicts = teacher.judge(self.photos, layers, self.sets, self.data)
+        teacher.write_labels(self.work / "labels.csv", self.pool, self.photos, verdicts)
         train(
             self._labels(),
             recipe,
@@ -73,9 +74,8 @@ class Build:
 
     def fast(self) -> None:
         default = files.load_model("default")
-        photos = [member for member in self.pool if member.kind == "original"]
-        paths = [member.path for member in (*self.pool, *photos)]  # real photos count twice
-        paths += lessons.make_restyled(photos, self.work / "restyled")
+        paths = [member.path for member in (*self.pool, *self.photos)]  # real photos count twice
+        paths += lessons.make_restyled(self.photos, self.work / "restyled")
         tokens = TokenCache(FrozenEncoder.of(default), paths)
         tokens.store = False  # each is read once
         answer = partial(lessons.answer, Head.of(default))
@@ -98,9 +98,7 @@ class Build:
         self._install("fast", len(set(paths)))
 
     def _calibrated(self, encoder: FrozenEncoder) -> FrozenEncoder:
-        photos = np.random.default_rng(0).permutation(
-            [m.path for m in self.pool if m.kind == "original"]
-        )
+        photos = np.random.default_rng(0).permutation([photo.path for photo in self.photos])
         preprocessing = encoder.spec.preprocessing
         return encoder.calibrated(
             pixels_of(p, preprocessing) for p in photos[:CALIBRATION_PICTURES]

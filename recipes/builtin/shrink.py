@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from sightly.images.decode import pixels_of
 from sightly.models.encoder_weights import Weights, load_encoder_weights
 from sightly.models.folder import Model
 from sightly.models.manifest import EncoderSpec, Merge
@@ -23,7 +24,6 @@ from sightly.network.encoder import Encoder
 from sightly.network.head import Head
 from sightly.network.loss import emd
 from sightly.scoring.ordered import ordered_map
-from sightly.training.tokens import pixels_of
 
 SIZE = 128  # at 112, the untrained ranks agree with `default`'s at 0.69 and not 0.85
 MERGES = (Merge(after=5, keep=48), Merge(after=7, keep=36), Merge(after=9, keep=28))

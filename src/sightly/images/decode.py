@@ -18,6 +18,7 @@ from sightly.images.limits import MEMORY, count_pixels
 from sightly.images.read import read_file
 from sightly.images.samples import image_of_array, opaque, with_8_bit_samples
 from sightly.images.stored import Stored, described_by, reduction
+from sightly.models.manifest import Preprocessing
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -57,10 +58,16 @@ def load_pixels(
     resample: Literal["bilinear", "bicubic"],
     oversampling: float = OVERSAMPLING,
 ) -> NDArray[np.uint8]:
-    """The picture squashed to [size, size, 3]: a model's input, in scoring and in training."""
+    """The picture squashed to [size, size, 3]."""
     image, profile = _upright(source, math.ceil(oversampling * size))
     squashed = image.resize((size, size), Image.Resampling[resample.upper()])
     return np.array(to_srgb(squashed, profile))
+
+
+def pixels_of(source: ImageSource, preprocessing: Preprocessing) -> NDArray[np.uint8]:
+    """A model's input, in scoring and in training."""
+    size, resample = preprocessing.size, preprocessing.resample
+    return load_pixels(source, size, resample, preprocessing.oversampling)
 
 
 def _upright(source: ImageSource, min_side: int | None) -> tuple[Image.Image, Profile]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sightly.errors import ImageError, SightlyError
-from sightly.images.decode import ImageSource, load_pixels
+from sightly.images.decode import ImageSource, pixels_of
 from sightly.models.folder import load_model
 from sightly.runtime.cores import usable_cores
 from sightly.runtime.cpu import CpuNetwork
@@ -126,9 +126,8 @@ class Scorer:
 
     def _pixels(self, item: ImageSource | Named) -> NDArray[np.uint8]:
         source = item.source if isinstance(item, Named) else item
-        wanted = self.model.manifest.encoder.preprocessing
         picture = source() if callable(source) else source
-        return load_pixels(picture, wanted.size, wanted.resample, wanted.oversampling)
+        return pixels_of(picture, self.model.manifest.encoder.preprocessing)
 
     def _result(self, path: str | None, distributions: Sequence[NDArray[np.float32]]) -> Result:
         means = [

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from sightly.errors import ImageError, SightlyError
+from sightly.images.decode import pixels_of
 from sightly.models.folder import Model, load_model
 from sightly.models.manifest import HeadSpec
 from sightly.names import printable
@@ -23,7 +24,6 @@ from sightly.training.tokens import (
     TokenCache,
     Watch,
     digest_files,
-    pixels_of,
     unwatched,
 )
 

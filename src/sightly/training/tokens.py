@@ -22,9 +22,8 @@ from numpy.typing import NDArray
 
 from sightly.errors import ImageError, SightlyError
 from sightly.files import cache_folder
-from sightly.images.decode import load_pixels
+from sightly.images.decode import pixels_of
 from sightly.images.digest import content_digest
-from sightly.models.manifest import Preprocessing
 from sightly.runtime.cores import usable_cores
 from sightly.scoring.ordered import ordered_map
 from sightly.training.encoders import FrozenEncoder, Pixels, Tokens
@@ -39,10 +38,6 @@ Watch: TypeAlias = Callable[[Iterable[Any], int, str], Iterable[Any]]  # items, 
 
 def unwatched(items: Iterable[Any], total: int, what: str) -> Iterable[Any]:
     return items
-
-
-def pixels_of(path: str, preprocessing: Preprocessing) -> Pixels:
-    return load_pixels(path, preprocessing.size, preprocessing.resample, preprocessing.oversampling)
 
 
 def digest_files(
