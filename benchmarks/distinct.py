@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from sightly.curate.duplicates import MIN_LIKENESS, SeenPictures
+from sightly.curate.sketch import sketch_of
 from sightly.images.decode import open_picture
-from sightly.review.duplicates import MIN_LIKENESS, SeenPictures
-from sightly.review.sketch import sketch_of
 
 
 def shifted(picture, chance):

@@ -23,7 +23,7 @@ from typing import Any
 import pyarrow.parquet as pq
 from scale import command, jpeg, make_library, tiny_model
 
-from sightly.scoring.origin import state_folder
+from sightly.scores.origin import state_folder
 
 PICTURES_FOR_EACH_KILL = 1000
 

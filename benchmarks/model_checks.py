@@ -13,10 +13,10 @@ from PIL import Image, ImageOps
 from scipy.stats import spearmanr
 
 from sightly import Scorer
+from sightly.backends.choice import choose_device
+from sightly.backends.pytorch import TorchNetwork
 from sightly.images.decode import open_picture
 from sightly.ratings.read import read_ratings
-from sightly.runtime.gpu import TorchNetwork
-from sightly.runtime.network import choose_device
 
 CLEAR = 0.7  # the strength of damage that nobody would miss
 SEED = 2**31  # no training copy has it

@@ -14,7 +14,7 @@ import transformers
 from PIL import Image, ImageOps
 from torch import nn
 
-from sightly.runtime.cores import usable_cores
+from sightly.cores import usable_cores
 
 MEAN, STD = np.float32([0.481, 0.458, 0.408]), np.float32([0.269, 0.261, 0.276])
 

@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
-from sightly.images.find import find_pictures
+from sightly.sources.walk import find_pictures
 
 SIGHTLY = [sys.executable, "-m", "sightly"]
 CLIENTS = 16

@@ -23,11 +23,11 @@ import numpy as np
 from PIL import Image
 
 from sightly import Scorer
+from sightly.cores import usable_cores
+from sightly.export.quantise import product_model
+from sightly.export.session import open_session
 from sightly.models.folder import BUILT_IN_NAMES, load_model
-from sightly.runtime.cores import usable_cores
-from sightly.runtime.quantise import product_model
-from sightly.runtime.session import open_session
-from sightly.scoring.ordered import ordered_map
+from sightly.ordered import ordered_map
 
 CONTENDERS = (*BUILT_IN_NAMES, "L/14", "B/32", "MobileNet")
 RATIOS = [("default", "L/14"), ("default", "B/32"), ("fast", "B/32"), ("fast", "MobileNet")]

@@ -54,13 +54,13 @@ def make_tiny_encoder(folder):
 def make_tiny_model(folder, encoder_folder):
     import torch
 
+    from sightly.backends.prepared import calibrate
+    from sightly.export.graphs import encoder_graph
+    from sightly.export.packaging import write_model
     from sightly.models.manifest import HeadSpec, Manifest, Merge, OutputSpec, Reference
     from sightly.models.stored_encoder import StoredEncoder
     from sightly.network.head import Head
     from sightly.network.published import describe_encoder
-    from sightly.runtime.graphs import encoder_graph
-    from sightly.runtime.packaging import write_model
-    from sightly.runtime.prepared import calibrate
 
     torch.manual_seed(0)
     encoder = describe_encoder(str(encoder_folder), [1, 3], merges=[Merge(after=2, keep=12)])

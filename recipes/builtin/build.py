@@ -19,6 +19,8 @@ from msgspec.structs import replace
 
 from sightly import Scorer
 from sightly.cli.counting import counting
+from sightly.export.graphs import encoder_graph
+from sightly.export.packaging import write_model
 from sightly.images.decode import pixels_of
 from sightly.models import folder as files
 from sightly.models.encoder_weights import adapter_digest
@@ -28,8 +30,6 @@ from sightly.network.published import describe_encoder
 from sightly.ratings.metrics import srcc
 from sightly.ratings.read import read_ratings
 from sightly.ratings.table import Ratings
-from sightly.runtime.graphs import encoder_graph
-from sightly.runtime.packaging import write_model
 from sightly.training.destination import Destination
 from sightly.training.encoders import FrozenEncoder
 from sightly.training.loop import apply

@@ -15,10 +15,10 @@ from numpy.random import Generator
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torch import Tensor
 
+from sightly.cores import usable_cores
 from sightly.images.decode import open_picture
 from sightly.network.head import Head
-from sightly.runtime.cores import usable_cores
-from sightly.scoring.ordered import ordered_map
+from sightly.ordered import ordered_map
 
 RESTYLED_COPIES = {"oasis": 9, "live": 7, "unsplash": 4}  # of each photo of a set
 

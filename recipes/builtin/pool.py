@@ -7,11 +7,11 @@ import numpy as np
 from builtin.variants import DAMAGES, JUNK, harmless
 from PIL import Image, ImageOps
 
+from sightly.cores import usable_cores
 from sightly.images.decode import open_picture
+from sightly.ordered import ordered_map
 from sightly.ratings.read import read_ratings
 from sightly.ratings.table import Ratings
-from sightly.runtime.cores import usable_cores
-from sightly.scoring.ordered import ordered_map
 
 # For each photo of a set: harmless copies, and on average damaged copies and junk pictures.
 COPIES = {"oasis": (2, 1.0, 0.1), "live": (2, 0.6, 0.1), "unsplash": (1, 1.0, 0.12)}

@@ -23,7 +23,7 @@ from sightly.models.manifest import EncoderSpec, Merge
 from sightly.network.encoder import Encoder
 from sightly.network.head import Head
 from sightly.network.loss import emd
-from sightly.scoring.ordered import ordered_map
+from sightly.ordered import ordered_map
 
 SIZE = 128  # at 112, the untrained ranks agree with `default`'s at 0.69 and not 0.85
 MERGES = (Merge(after=5, keep=48), Merge(after=7, keep=36), Merge(after=9, keep=28))

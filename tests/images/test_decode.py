@@ -16,7 +16,7 @@ from scipy.ndimage import laplace
 from sightly.errors import ImageError
 from sightly.images import decode
 from sightly.images.decode import load_pixels, open_picture
-from sightly.images.find import find_pictures
+from sightly.sources.walk import find_pictures
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/image-formats"
 HEIF = Path(__file__).with_name("heif")

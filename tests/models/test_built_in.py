@@ -11,12 +11,12 @@ from PIL import Image, ImageOps
 from scipy.stats import spearmanr
 
 from sightly import Scorer
+from sightly.backends.onnx_runtime import CpuEncoder
+from sightly.backends.pytorch import TorchNetwork
 from sightly.images.decode import load_pixels
 from sightly.models.folder import BUILT_IN, BUILT_IN_NAMES
 from sightly.models.stored_encoder import StoredEncoder
 from sightly.ratings.read import read_ratings
-from sightly.runtime.cpu import CpuEncoder
-from sightly.runtime.gpu import TorchNetwork
 from sightly.training.encoders import FrozenEncoder
 
 DATA = Path(__file__).parents[3] / "shared" / "data"

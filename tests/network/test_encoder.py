@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from sightly.backends.onnx_runtime import CpuEncoder
 from sightly.errors import SightlyError
+from sightly.export.graphs import encoder_graph
 from sightly.images.decode import load_pixels
 from sightly.models.encoder_weights import load_encoder_weights
 from sightly.models.manifest import Merge
@@ -14,8 +16,6 @@ from sightly.models.stored_encoder import StoredEncoder
 from sightly.network.encoder import Encoder
 from sightly.network.merging import choose_merges
 from sightly.network.published import describe_encoder
-from sightly.runtime.cpu import CpuEncoder
-from sightly.runtime.graphs import encoder_graph
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
 TOWER = {**SMALL, "intermediate_size": 24, "image_size": 28, "patch_size": 7}

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sightly.errors import SightlyError
-from sightly.ratings.sheets import parse_sheet, read_sheet
+from sightly.sheets import parse_sheet, read_sheet
 
 CLEAN = "image,score,note\na.jpg,1.5,x\nb é.jpg,4,\n"
 

@@ -69,7 +69,7 @@ def one_export_for_each_shape():
     """Exporting takes seconds and depends on the shape alone."""
     from functools import cache
 
-    from sightly.runtime import graphs
+    from sightly.export import graphs
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(graphs, "export_head", cache(graphs.export_head))

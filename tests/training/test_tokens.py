@@ -7,11 +7,11 @@ import torch
 from msgspec.structs import replace as with_fields
 from PIL import Image
 
+from sightly.backends.onnx_runtime import CpuEncoder
 from sightly.models.encoder_weights import load_encoder_weights
 from sightly.models.folder import load_model
 from sightly.models.manifest import Merge
 from sightly.network.encoder import Encoder
-from sightly.runtime.cpu import CpuEncoder
 from sightly.training.encoders import FrozenEncoder
 from sightly.training.tokens import TokenCache
 

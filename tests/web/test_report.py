@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 
 from sightly.cli.app import app
 from sightly.errors import SightlyError
-from sightly.review import report
-from sightly.review.report import write_report
-from sightly.review.score_bands import sample_bands, threshold_line
+from sightly.pages import report
+from sightly.pages.report import write_report
+from sightly.pages.score_bands import sample_bands, threshold_line
 
 quick = settings(derandomize=True, deadline=None, max_examples=150)
 

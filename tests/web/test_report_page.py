@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from sightly.names import cell_of
+from sightly.pages.report import write_report
 from sightly.ratings.read import read_ratings
-from sightly.review.report import write_report
 
 ODD_NAMES = [
     '<img src=x onerror="alert(1)">.jpg',

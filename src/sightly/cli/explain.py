@@ -23,7 +23,7 @@ def explain(
     """Draw where the model looked in a picture, and the votes that it predicts."""
     from sightly import figures
     from sightly.names import printable
-    from sightly.review.explain import explain as draw
+    from sightly.pages.explain import explain as draw
     from sightly.scoring.scorer import Scorer
 
     figures.check_target(output, overwrite, source=image)

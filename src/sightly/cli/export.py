@@ -15,7 +15,7 @@ def export(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a model as one self-contained ONNX file."""
+    from sightly.export.single_file import export_model
     from sightly.models.folder import load_model
-    from sightly.runtime.export import export_model
 
     export_model(load_model(model), output, encoder, overwrite=overwrite)

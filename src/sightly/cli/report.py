@@ -24,8 +24,8 @@ def report(
     """Make a page to browse scores, choose a threshold and rate pictures."""
     from sightly.cli.counting import counting
     from sightly.names import printable
-    from sightly.review.report import write_report
-    from sightly.scoring.work import Columns
+    from sightly.pages.report import write_report
+    from sightly.sources.work import Columns
 
     summary = write_report(
         scores,

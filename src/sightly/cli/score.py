@@ -63,9 +63,9 @@ def score(
     quiet: Annotated[bool, Option("-q", "--quiet", help="No progress and no summary.")] = False,
 ) -> None:
     """Score pictures: one row for each, with the cause where one fails."""
-    from sightly.scoring.engines import Settings
-    from sightly.scoring.job import Job, run
-    from sightly.scoring.work import Columns
+    from sightly.jobs.engines import Settings
+    from sightly.jobs.job import Job, run
+    from sightly.sources.work import Columns
 
     settings = Settings(
         model, device, precision, encoder, threads, Columns(image_column, key_column)

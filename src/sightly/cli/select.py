@@ -48,13 +48,13 @@ def select(
 
     from rich.console import Console
 
+    from sightly.curate.gather import files_of, gather
+    from sightly.curate.select import Selection, distinct_shots, eligible_shots
+    from sightly.curate.shots import rank_shots
     from sightly.names import printable
-    from sightly.review.gather import files_of, gather
-    from sightly.review.select import Selection, distinct_shots, eligible_shots
-    from sightly.review.shots import rank_shots
-    from sightly.review.sources import Sources
+    from sightly.scores.pictures import Sources
     from sightly.scoring.score_files import read_scores
-    from sightly.scoring.work import Columns
+    from sightly.sources.work import Columns
 
     table = read_scores(scores)
     ranked = rank_shots(table, by)

@@ -28,9 +28,9 @@ def stars(
     ] = False,
 ) -> None:
     """Write star ratings to XMP sidecars. Your own ratings are kept."""
+    from sightly.curate.shots import rank_shots
+    from sightly.curate.stars import Status, lightroom_reads_sidecar, parse_thresholds, star_shots
     from sightly.names import printable
-    from sightly.review.shots import rank_shots
-    from sightly.review.stars import Status, lightroom_reads_sidecar, parse_thresholds, star_shots
     from sightly.scoring.score_files import read_scores
 
     limits = None if thresholds is None else parse_thresholds(thresholds)

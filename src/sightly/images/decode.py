@@ -6,7 +6,7 @@ import os
 import stat
 import threading
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from sightly.images.limits import MEMORY, count_pixels
 from sightly.images.read import read_file
 from sightly.images.samples import image_of_array, opaque, with_8_bit_samples
 from sightly.images.stored import Stored, described_by, reduction
-from sightly.models.manifest import Preprocessing
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -40,13 +39,30 @@ _TRANSPOSITIONS = {
 _IMAGE_LOCKS = [threading.Lock() for _ in range(61)]
 
 
+class Resize(Protocol):
+    """How a model wants its pictures: the arguments of `load_pixels`."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def resample(self) -> Literal["bilinear", "bicubic"]: ...
+    @property
+    def oversampling(self) -> float: ...
+
+
+class Decoded(NamedTuple):
+    pixels: NDArray[np.uint8]  # (size, size, 3)
+    width: int  # of the whole picture, upright
+    height: int
+
+
 def open_picture(source: ImageSource, min_side: int | None = None) -> Image.Image:
     """The picture, upright and in sRGB, as a new RGB image without metadata.
 
     With `min_side`, it is halved for as long as both sides keep that many pixels.
     Raises ImageError, which names the cause.
     """
-    image = to_srgb(*_upright(source, min_side))
+    image = to_srgb(*_upright(source, min_side)[:2])
     image = image.copy() if image is source or isinstance(image, ImageFile.ImageFile) else image
     image.info = {}
     return image
@@ -58,23 +74,34 @@ def load_pixels(
     resample: Literal["bilinear", "bicubic"],
     oversampling: float = OVERSAMPLING,
 ) -> NDArray[np.uint8]:
-    """The picture squashed to [size, size, 3]."""
-    image, profile = _upright(source, math.ceil(oversampling * size))
-    squashed = image.resize((size, size), Image.Resampling[resample.upper()])
-    return np.array(to_srgb(squashed, profile))
+    """The picture resized to [size, size, 3], without cropping."""
+    return _resized(source, size, resample, oversampling).pixels
 
 
-def pixels_of(source: ImageSource, preprocessing: Preprocessing) -> NDArray[np.uint8]:
-    """A model's input, in scoring and in training."""
-    size, resample = preprocessing.size, preprocessing.resample
-    return load_pixels(source, size, resample, preprocessing.oversampling)
+def decode(source: ImageSource, resize: Resize) -> Decoded:
+    """A model's input, in scoring and in training, with the picture's own size."""
+    return _resized(source, resize.size, resize.resample, resize.oversampling)
 
 
-def _upright(source: ImageSource, min_side: int | None) -> tuple[Image.Image, Profile]:
+def pixels_of(source: ImageSource, resize: Resize) -> NDArray[np.uint8]:
+    return decode(source, resize).pixels
+
+
+def _resized(source: ImageSource, size: int, resample: str, oversampling: float) -> Decoded:
+    image, profile, full_size = _upright(source, math.ceil(oversampling * size))
+    resized = image.resize((size, size), Image.Resampling[resample.upper()])
+    return Decoded(np.array(to_srgb(resized, profile)), *full_size)
+
+
+def _upright(
+    source: ImageSource, min_side: int | None
+) -> tuple[Image.Image, Profile, tuple[int, int]]:
     try:
         with MEMORY.turn():
             stored = _read(source, min_side)
-            return _flatten_turn_and_reduce(stored, min_side), stored.profile
+            size = stored.full_size or stored.image.size
+            size = size[::-1] if stored.orientation >= 5 else size
+            return _flatten_turn_and_reduce(stored, min_side), stored.profile, size
     except MemoryError as error:
         raise ImageError("too large for the memory that is free") from error
     except OSError as error:

@@ -22,7 +22,7 @@ def read_heif(file: BinaryIO, size: int, min_side: int | None) -> Stored:
     is_plain = primary.mode == "RGB"  # transparency is flattened before it is reduced
     image = _reduced(primary, factor) if is_plain else primary.to_pillow()
     # libheif applies the container's rotation. The EXIF tag only repeats it.
-    return Stored(image, profile=described_by(image).profile)
+    return Stored(image, profile=described_by(image).profile, full_size=primary.size)
 
 
 def _reduced(picture: HeifImage, factor: int) -> Image.Image:

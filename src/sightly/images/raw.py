@@ -59,7 +59,8 @@ def _preview(raw: "RawPy", min_side: int | None) -> Stored | None:
             # The RAW's orientation counts, not its preview's. A few cameras turn the preview.
             is_turned = preview.image.height > preview.image.width and sizes.width > sizes.height
             flip = 0 if is_turned and sizes.flip & 4 else sizes.flip
-            return replace(preview, orientation=_ORIENTATION_OF_FLIP[flip & 7])
+            full_size = (sizes.height, sizes.width) if is_turned else (sizes.width, sizes.height)
+            return replace(preview, orientation=_ORIENTATION_OF_FLIP[flip & 7], full_size=full_size)
     return None
 
 
@@ -67,6 +68,7 @@ def _develop(raw: "RawPy", min_side: int | None) -> Stored:
     size = raw.sizes.width, raw.sizes.height
     MEMORY.claim(16 * count_pixels(size))
     halve = min_side is not None and min(size) // 2 >= min_side
+    full_size = size[::-1] if raw.sizes.flip & 4 else size
     # LibRaw turns the picture upright. Its default curve is BT.709's; this one is sRGB's.
     upright = raw.postprocess(half_size=halve, use_camera_wb=True, gamma=(2.4, 12.92))
-    return Stored(image_of_array(upright))
+    return Stored(image_of_array(upright), full_size=full_size)

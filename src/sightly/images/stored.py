@@ -14,6 +14,7 @@ class Stored:
     image: Image.Image
     orientation: int = 1  # as EXIF counts them
     profile: Profile = None
+    full_size: tuple[int, int] | None = None  # before turning, if `image` is a reduced copy
 
 
 def described_by(header: Image.Image, pixels: Image.Image | None = None) -> Stored:
@@ -31,7 +32,7 @@ def described_by(header: Image.Image, pixels: Image.Image | None = None) -> Stor
             orientation = int(stated)
         if profile is None and _names_adobe_rgb(header, exif):
             profile = ADOBE_RGB
-    return Stored(header if pixels is None else pixels, orientation, profile)
+    return Stored(header if pixels is None else pixels, orientation, profile, header.size)
 
 
 def _names_adobe_rgb(header: Image.Image, exif: Image.Exif) -> bool:

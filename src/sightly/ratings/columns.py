@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sightly.errors import SightlyError
 from sightly.ratings.distributions import moments, spread
 from sightly.ratings.scales import Scale, bins_of, describe, even_bins, infer_scale
-from sightly.ratings.sheets import Sheet
 from sightly.ratings.table import Output
+from sightly.sheets import Sheet
 
 MOST_VOTE_COLUMNS = 101
 _VOTES = re.compile(r"(?:(.+)_)?votes_(-?[0-9]+(?:\.[0-9]+)?)")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from sightly.errors import SightlyError
 from sightly.ratings.scales import Scale
-from sightly.ratings.sheets import Sheet, column_name, parse_sheet, read_text
+from sightly.sheets import Sheet, column_name, parse_sheet, read_text
 
 IMAGE_COLUMNS = (
     *("image", "path", "image_path", "file", "filename", "file_name", "imagefile"),
@@ -146,8 +146,8 @@ def _aadb(layout: Layout) -> Layout:
 
 
 def _starred_folder(folder: Path) -> Layout:
-    from sightly.images.find import find_pictures
     from sightly.images.xmp import read_user_rating
+    from sightly.sources.walk import find_pictures
 
     stars = {picture: read_user_rating(Path(picture)) for picture in find_pictures([str(folder)])}
     # XMP's -1 means rejected, which is as low as a rating goes; its 0 means unrated.

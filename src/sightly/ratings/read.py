@@ -15,9 +15,9 @@ from sightly.ratings.columns import read_output, refuse, vote_columns
 from sightly.ratings.layouts import Layout, open_labels
 from sightly.ratings.repeats import drop_repeats, pool_raters
 from sightly.ratings.scales import Scale, describe
-from sightly.ratings.sheets import Sheet, column_name
 from sightly.ratings.splits import Split, choose_split
 from sightly.ratings.table import Ratings
+from sightly.sheets import Sheet, column_name
 
 
 def read_ratings(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
 from sightly.ratings.layouts import Layout
-from sightly.ratings.sheets import read_text
+from sightly.sheets import read_text
 
 Split: TypeAlias = Literal["train", "test", "all"]
 

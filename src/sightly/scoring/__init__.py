@@ -1,1 +1,1 @@
-"""The scoring pipeline: find, decode, encode, query, write."""
+"""`Scorer` and `Result`."""

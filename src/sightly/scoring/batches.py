@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from sightly.errors import SightlyError
+from sightly.jobs.outcomes import named
 from sightly.names import is_url, path_of
-from sightly.scoring.outcomes import named
-from sightly.scoring.rows import arrow_schema
+from sightly.scores.columns import arrow_schema
 from sightly.scoring.scorer import Named, Scorer
-from sightly.scoring.shards import content_of
-from sightly.scoring.storage import fetch
+from sightly.sources.shards import content_of
+from sightly.sources.storage import fetch
 
 
 class ScoreBatches:

@@ -11,9 +11,9 @@ import pyarrow.parquet
 
 from sightly.errors import SightlyError
 from sightly.names import cell_of, is_url, path_of
-from sightly.ratings.sheets import read_sheet, read_text
-from sightly.scoring.origin import SAMPLES, base_directory, load_origin, state_folder
-from sightly.scoring.rows import arrow_schema, format_of
+from sightly.scores.columns import arrow_schema, format_of
+from sightly.scores.origin import SAMPLES, base_directory, load_origin, state_folder
+from sightly.sheets import read_sheet, read_text
 
 __all__ = ["path_of", "read_scores"]
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sightly.backends.choice import cpu_precision, open_network
+from sightly.backends.onnx_runtime import CpuNetwork
+from sightly.cores import usable_cores
 from sightly.errors import ImageError, SightlyError
 from sightly.images.decode import ImageSource, pixels_of
 from sightly.models.folder import load_model
-from sightly.runtime.cores import usable_cores
-from sightly.runtime.cpu import CpuNetwork
-from sightly.runtime.network import cpu_precision, open_network
-from sightly.scoring.ordered import ordered_map
+from sightly.ordered import ordered_map
 from sightly.scoring.result import Result
 
 

@@ -12,7 +12,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.datastructures import UploadFile
 
 from sightly.errors import ImageError
-from sightly.review.pages import asset, template
+from sightly.pages.templates import asset, template
 from sightly.scoring.scorer import Named, Scorer
 from sightly.server.access import check_caller
 from sightly.server.batching import Batcher
@@ -67,7 +67,7 @@ def create_app(scorer: Scorer, limits: Limits, token: str | None = None) -> Fast
             queued=intake.requests,
         )
 
-    page = template("drop.html", "sightly.server").render(
+    page = template("drop.html").render(
         theme=asset("theme.css"),
         bins=list(scorer.bins),
         outputs=scorer.further_outputs,

@@ -13,15 +13,15 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
+from sightly.backends.onnx_runtime import CpuEncoder, cpu_batch_size
+from sightly.backends.prepared import calibrate
 from sightly.errors import SightlyError
+from sightly.export.binding import parse_graph
+from sightly.export.quantise import linear_layers
 from sightly.files import cache_folder, replacing
 from sightly.models.folder import built_in_models
 from sightly.models.manifest import EncoderSpec, Layer
 from sightly.models.stored_encoder import StoredEncoder
-from sightly.runtime.binding import parse_graph
-from sightly.runtime.cpu import CpuEncoder, cpu_batch_size
-from sightly.runtime.prepared import calibrate
-from sightly.runtime.quantise import linear_layers
 
 Pixels: TypeAlias = NDArray[np.uint8]
 Tokens: TypeAlias = list[NDArray[np.float16]]  # for each layer, (pictures, tokens, width)
@@ -37,7 +37,7 @@ class FrozenEncoder(StoredEncoder):
 
     @classmethod
     def published(cls, spec: EncoderSpec, folder: Path | None = None) -> "FrozenEncoder":
-        from sightly.runtime.graphs import encoder_graph
+        from sightly.export.graphs import encoder_graph
 
         for model in built_in_models():
             if model.manifest.encoder == spec:
@@ -105,7 +105,7 @@ class FrozenEncoder(StoredEncoder):
         return lambda pictures: [x.astype(np.float16) for x in encoder.tokens(np.stack(pictures))]
 
     def _in_torch(self) -> Callable[[Sequence[Pixels]], Tokens]:
-        from sightly.runtime.gpu import TorchEncoder
+        from sightly.backends.pytorch import TorchEncoder
 
         encoder = TorchEncoder(self, self.device, self.precision)
         return lambda pictures: encoder.predict(np.stack(pictures))

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from sightly.errors import SightlyError
 from sightly.network.head import Head
 from sightly.network.loss import emd
-from sightly.scoring.ordered import ordered_map
+from sightly.ordered import ordered_map
 from sightly.training.examples import Examples, Rows, Shares
 from sightly.training.processes import Processes
 from sightly.training.recipe import Training

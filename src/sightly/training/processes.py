@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
+from sightly.backends.choice import choose_device
+from sightly.cores import usable_cores
 from sightly.errors import SightlyError
-from sightly.runtime.cores import usable_cores
-from sightly.runtime.network import choose_device
 
 Value = TypeVar("Value")
 

@@ -20,12 +20,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from sightly.cores import usable_cores
 from sightly.errors import ImageError, SightlyError
 from sightly.files import cache_folder
 from sightly.images.decode import pixels_of
 from sightly.images.digest import content_digest
-from sightly.runtime.cores import usable_cores
-from sightly.scoring.ordered import ordered_map
+from sightly.ordered import ordered_map
 from sightly.training.encoders import FrozenEncoder, Pixels, Tokens
 
 TOKENS_VERSION = 2  # raise it whenever the same file comes to give other pixels or tokens

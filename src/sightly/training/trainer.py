@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from sightly.backends.choice import MIN_INT8_AGREEMENT
+from sightly.export.packaging import write_model
 from sightly.models.folder import Model
 from sightly.models.manifest import Manifest, Reference
 from sightly.names import printable
 from sightly.network.head import Head
 from sightly.ratings.metrics import srcc
 from sightly.ratings.table import Ratings
-from sightly.runtime.network import MIN_INT8_AGREEMENT
-from sightly.runtime.packaging import write_model
 from sightly.training.destination import LEFT_OUT, RECIPE, Destination
 from sightly.training.examples import Rows
 from sightly.training.learning import Learned, Learner

@@ -1,0 +1,1 @@
+"""Decisions made from scores: picks, near-duplicates and stars."""

@@ -1,0 +1,138 @@
+"""Puts copies of picked files, or links to them, in one folder, and replaces nothing there."""
+
+import filecmp
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from sightly.curate.shots import Shot
+from sightly.errors import ImageError
+from sightly.files import replacing
+from sightly.images.formats import HEAD_BYTES, PICTURE_SUFFIXES, format_of, suffix_of
+from sightly.images.xmp import existing_sidecars
+from sightly.names import is_url
+from sightly.scores.pictures import Sources, shard_of
+
+_MAX_STEM_BYTES = 220  # leaves room for a tag and two extensions in a name of 255
+
+
+def files_of(shot: Shot, companions: bool) -> list[str]:
+    """The shot's best file; with `companions`, also the other half of a pair, and sidecars."""
+    if not companions:
+        return shot.files[:1]
+    sidecars = (str(path) for file in shot.files for path in existing_sidecars(Path(file)))
+    return [*shot.files, *dict.fromkeys(sidecars)]
+
+
+def gather(
+    picks: Sequence[list[str]], folder: Path, *, link: bool, sources: Sources
+) -> Iterator[list[str] | ImageError]:
+    """Place each pick's files under one stem; yield their new paths, or why there are none.
+
+    What an earlier run placed is left as it is, so a run can be repeated or finished.
+    """
+    destination = _Destination(folder, link)
+    packed = {file for files in picks for file in files if is_url(file) or shard_of(file)}
+    unpacked: dict[str, str | ImageError]
+    if link:
+        unpacked = dict.fromkeys(packed, ImageError("only a file can be linked to; use --copy-to"))
+    else:
+        unpacked = dict(sources.map(destination.unpack, sorted(packed)))
+    for files in picks:
+        if files[0] in packed:
+            placed = [unpacked[file] for file in files]
+            errors = (each for each in placed if isinstance(each, ImageError))
+            yield next(errors, None) or [str(each) for each in placed]
+            continue
+        try:
+            yield destination.add([Path(file).absolute() for file in files])
+        except OSError as error:
+            yield ImageError(error.strerror or str(error))
+
+
+class _Destination:
+    def __init__(self, folder: Path, link: bool) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+        self._link = link
+        self._lock = threading.Lock()
+        # Files that share a stem pass for one shot, so a stem serves one folder or shard only.
+        self._origins_by_stem: dict[str, str] = {}
+
+    def add(self, files: list[Path]) -> list[str]:
+        for file in files:
+            file.stat()  # a link to nothing would be made without complaint
+        stem = files[0].stem
+        by_ending = {file.name.removeprefix(stem): file for file in files}
+        return self._place_all(str(files[0].parent), stem, by_ending)
+
+    def unpack(self, path: str, content: str | bytes) -> str:
+        """Save a picture from a shard or a URL under the last part of its key."""
+        assert isinstance(content, bytes)
+        shard = shard_of(path)
+        key = path[len(shard) + 1 :] if shard else path.partition("?")[0]
+        name = re.sub(r'[\\:*?"<>|\0-\x1f]', "_", key.rpartition("/")[2]).lstrip(".") or "_"
+        if suffix_of(name) not in PICTURE_SUFFIXES:
+            kind = (format_of(content[:HEAD_BYTES]) or "bin").lower()
+            name += "." + {"jpeg": "jpg", "jpeg 2000": "jp2"}.get(kind, kind)
+        stem, ending = os.path.splitext(name)  # noqa: PTH122
+        origin = (shard or "") + key.rpartition("/")[0]
+        with self._lock:
+            return self._place_all(origin, _shortened(stem), {ending: content})[0]
+
+    def _place_all(
+        self, origin: str, own_stem: str, parts: Mapping[str, Path | bytes]
+    ) -> list[str]:
+        for stem in _stems(own_stem, origin):
+            targets = {self._folder / (stem + ending): part for ending, part in parts.items()}
+            is_ours = self._origins_by_stem.get(stem.casefold(), origin) == origin
+            if is_ours and all(itertools.starmap(self._may_hold, targets.items())):
+                break
+        self._origins_by_stem[stem.casefold()] = origin
+        for target, source in targets.items():
+            if not os.path.lexists(target):
+                self._place(target, source)
+        return [str(target) for target in targets]
+
+    def _may_hold(self, target: Path, source: Path | bytes) -> bool:
+        if not os.path.lexists(target):
+            return True
+        if not target.is_file():
+            return False
+        if isinstance(source, bytes):
+            return target.stat().st_size == len(source) and target.read_bytes() == source
+        if self._link:
+            return target.samefile(source)
+        return not target.is_symlink() and filecmp.cmp(target, source, shallow=False)
+
+    def _place(self, target: Path, source: Path | bytes) -> None:
+        if self._link:
+            target.symlink_to(source)
+            return
+        with replacing(target) as partial:
+            if isinstance(source, bytes):
+                partial.write_bytes(source)
+            else:
+                shutil.copyfile(source, partial)
+                status = source.stat()
+                os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _stems(stem: str, origin: str) -> Iterator[str]:
+    """A file's own stem, then ones tagged by where it is from, which are the same in every run."""
+    yield stem
+    tagged = f"{_shortened(stem)}-{hashlib.sha256(os.fsencode(origin)).hexdigest()[:8]}"
+    yield tagged
+    yield from (f"{tagged}-{number}" for number in itertools.count(2))
+
+
+def _shortened(stem: str) -> str:
+    stem = stem[:_MAX_STEM_BYTES]
+    while len(os.fsencode(stem)) > _MAX_STEM_BYTES:
+        stem = stem[:-1]
+    return stem

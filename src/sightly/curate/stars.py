@@ -1,0 +1,131 @@
+"""Turns scores into star ratings in XMP sidecars."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from sightly.curate.shots import Shot, is_raw
+from sightly.curate.sidecar import check_writable, write_stars
+from sightly.errors import SightlyError
+from sightly.images import xmp
+from sightly.images.formats import suffix_of
+
+Program = Literal["any", "lightroom", "darktable", "digikam"]
+
+
+class Status(Enum):
+    WRITTEN = "written"
+    UP_TO_DATE = "up to date"
+    USERS_OWN = "rated by you"
+    FAILED = "failed"
+
+
+class Starred(NamedTuple):
+    shot: Shot
+    stars: int
+    status: Status
+    sidecars: Sequence[Path] = ()  # those that were written, or in a dry run would be
+    cause: str = ""
+
+
+def parse_thresholds(text: str) -> list[float]:
+    try:
+        scores = [float(part) for part in text.split(",")]
+    except ValueError:
+        scores = []
+    rising = all(low < high for low, high in pairwise([-math.inf, *scores, math.inf]))
+    if len(scores) != 4 or not rising:
+        raise SightlyError(
+            "--thresholds takes the lowest scores for 2, 3, 4 and 5 stars, in rising order, "
+            f"such as 4,5,6,7; not {text!r}"
+        )
+    return scores
+
+
+def stars_of(scores: Sequence[float], thresholds: Sequence[float] | None = None) -> list[int]:
+    """By `thresholds`, or by rank: 10, 20, 40, 20 and 10% of the scores get 1 to 5 stars."""
+    if thresholds is not None:
+        return [1 + int(passed) for passed in np.searchsorted(thresholds, scores, side="right")]
+    ordered = np.sort(scores)
+    below = np.searchsorted(ordered, scores, side="left")
+    above = len(scores) - np.searchsorted(ordered, scores, side="right")
+    lead = 5 * (below - above)  # from -5 to 5 times the count, and the same for equal scores
+    steps = np.searchsorted([2 * len(scores), 4 * len(scores)], np.abs(lead), side="right")
+    return [3 + int(step) for step in np.sign(lead) * steps]
+
+
+def star_shots(
+    shots: Sequence[Shot],
+    *,
+    thresholds: Sequence[float] | None = None,
+    program: Program = "any",
+    dry_run: bool = False,
+) -> Iterator[Starred]:
+    """Write each shot's stars as the iterator advances. A shot that fails stops no other."""
+    shots_by_stem = Counter(_stem(shot) for shot in shots)
+    for shot, stars in zip(shots, stars_of([s.score for s in shots], thresholds), strict=True):
+        try:
+            yield _star(shot, stars, program, shots_by_stem[_stem(shot)] > 1, dry_run)
+        except (SightlyError, OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            yield Starred(shot, stars, Status.FAILED, cause=cause)
+
+
+def lightroom_reads_sidecar(shot: Shot) -> bool:
+    return any(map(_is_proprietary_raw, shot.files))
+
+
+def _stem(shot: Shot) -> str:
+    return os.path.splitext(shot.files[0])[0]  # noqa: PTH122 (quick on a million paths)
+
+
+def _is_proprietary_raw(file: str) -> bool:
+    return is_raw(file) and suffix_of(file) != "dng"
+
+
+def _star(shot: Shot, stars: int, program: Program, shares_stem: bool, dry_run: bool) -> Starred:
+    pictures = [Path(file) for file in shot.files if os.path.isfile(file)]  # noqa: PTH113
+    if not pictures:
+        raise SightlyError("no such file on this computer")
+    roots = {
+        sidecar: xmp.read_sidecar(sidecar)
+        for picture in pictures
+        for sidecar in xmp.existing_sidecars(picture)
+    }
+    ratings = {sidecar: xmp.rating_in(root) for sidecar, root in roots.items()}
+    everywhere = [*ratings.values(), *map(xmp.embedded_rating, pictures)]
+    if any(rating.stars != (rating.written or 0) for rating in everywhere):
+        return Starred(shot, stars, Status.USERS_OWN)
+
+    # IMG_1.xmp cannot speak for both IMG_1.jpg and IMG_1.png. Beside a RAW, it is the RAW's.
+    has_raw = any(map(is_raw, shot.files))
+    wanted = dict.fromkeys(
+        sidecar
+        for picture in pictures
+        for sidecar in _sidecars_for(
+            picture, program, is_raw(picture.name) if has_raw else not shares_stem
+        )
+    )
+    stale = [sidecar for sidecar in wanted if ratings.get(sidecar) != xmp.Rating(stars, stars)]
+    for sidecar in stale:
+        check_writable(sidecar)
+    for sidecar in () if dry_run else stale:
+        write_stars(sidecar, roots[sidecar] if sidecar in roots else xmp.empty_sidecar(), stars)
+    return Starred(shot, stars, Status.WRITTEN if stale else Status.UP_TO_DATE, stale)
+
+
+def _sidecars_for(picture: Path, program: Program, owns_stem: bool) -> list[Path]:
+    full = xmp.full_name_sidecar(picture)
+    base = xmp.base_name_sidecar(picture) if owns_stem else full
+    existing = [sidecar for sidecar in (full, base) if os.path.lexists(sidecar)]
+    if program != "any":
+        return [*existing, base if program == "lightroom" else full]
+    # A second sidecar, with stars alone, could hide the keywords and edits in the first.
+    return existing or ([full, base] if _is_proprietary_raw(picture.name) else [full])

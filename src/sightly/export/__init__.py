@@ -1,0 +1,1 @@
+"""Builds, quantises and writes a model's ONNX graphs."""

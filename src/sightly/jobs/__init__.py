@@ -1,0 +1,1 @@
+"""A run from inputs to an output that can be resumed, here or on Ray."""

@@ -1,0 +1,214 @@
+"""A score file as one HTML page that needs nothing but itself."""
+
+import base64
+import hashlib
+import math
+import os
+import shlex
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sightly.errors import SightlyError
+from sightly.files import replacing
+from sightly.models.folder import load_model
+from sightly.names import cell_of, path_of, printable
+from sightly.pages.score_bands import sample_bands, threshold_line
+from sightly.pages.templates import asset, template
+from sightly.pages.thumbnails import Thumbnail, make_thumbnails, usual_shape
+from sightly.ratings.distributions import spread
+from sightly.ratings.scales import bins_of, even_bins, infer_scale
+from sightly.scores.columns import arrow_schema
+from sightly.scores.origin import load_origin, state_folder
+from sightly.scoring.score_files import read_scores
+from sightly.sources.work import Columns
+
+Made: TypeAlias = Iterable[tuple[str, Thumbnail]]
+
+MOST_BYTES = 29_000_000
+USUAL_PICTURES = 3000
+MOST_FAILURES = 1000
+BUILT_IN_SCALE = (1.0, 10.0)
+_LONGEST_TEXT = 500
+_SIGNATURE = b'<meta name="generator" content="Sightly report">'
+_BROWSER_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif")
+
+
+@dataclass(frozen=True)
+class Summary:
+    scored: int
+    failed: int
+    shown: int
+    unreadable: dict[str, str]  # the shown pictures that got no thumbnail, and why
+
+
+def write_report(
+    scores: Path,
+    target: Path,
+    *,
+    most_pictures: int = USUAL_PICTURES,
+    thumbnails: bool = True,
+    remote: bool = False,
+    columns: Columns = Columns(),  # noqa: B008 (a named tuple)
+    overwrite: bool = False,
+    watch: Callable[[Made, int], Made] = lambda made, total: made,
+) -> Summary:
+    """`watch` may wrap the thumbnails as they are made, to show progress."""
+    _check_target(target, scores, overwrite)
+    table = read_scores(scores)
+    if len(table) == 0:
+        raise SightlyError(f"{scores} has no rows")
+    page = _describe(table, scores, most_pictures)
+    # Thumbnails get the room that the rest leaves. Only very long paths leave too little.
+    while (room := MOST_BYTES - len(_render(page))) < MOST_BYTES / 2 and page["shown"] > 1:
+        page = _describe(table, scores, page["shown"] // 2)
+
+    unreadable = {}
+    if thumbnails and (paths := page["paths"]):
+        budget = room // len(paths) * 3 // 4 - 3  # base64 makes four bytes of three
+        making = make_thumbnails(paths, budget, remote=remote, columns=columns)
+        made = dict(watch(making, len(set(paths))))
+        page["shape"] = usual_shape(made.values())
+        for path, picture in zip(paths, page["data"]["pictures"], strict=True):
+            if isinstance(thumbnail := made[path], bytes):
+                picture["thumbnail"] = base64.b64encode(thumbnail).decode()
+            else:
+                unreadable[path] = thumbnail
+                picture["problem"] = f"No thumbnail: {printable(thumbnail)[:120]}"
+    with replacing(target) as partial:
+        partial.write_bytes(_render(page))
+    return Summary(page["scored"], page["failed"], page["shown"], unreadable)
+
+
+def _check_target(target: Path, scores: Path, overwrite: bool) -> None:
+    if not target.absolute().parent.is_dir():
+        raise SightlyError(f"there is no folder {target.parent} to write {target.name} in")
+    if target.exists() and target.samefile(scores):
+        raise SightlyError(f"{target} is the score file itself; choose another name")
+    if target.exists() and not overwrite:
+        with target.open("rb") as file:
+            if _SIGNATURE not in file.read(200):
+                raise SightlyError(
+                    f"{target} exists and is no report; choose another name, or give --overwrite"
+                )
+
+
+def _render(page: dict[str, Any]) -> bytes:
+    script = asset("report.js")
+    return (
+        template("report.html")
+        .render(
+            page,
+            style=asset("theme.css") + asset("report.css"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+        .encode()
+    )
+
+
+def _describe(table: pa.Table, scores: Path, most_pictures: int) -> dict[str, Any]:
+    values = np.asarray(table["score"], dtype=np.float64)
+    is_scored = np.isfinite(values)
+    order = np.flatnonzero(is_scored)[np.argsort(-values[is_scored], kind="stable")][::-1]
+    ascending = values[order]
+    shown = table.take(order[sample_bands(ascending, most_pictures)]).to_pylist()
+    bins = _bins(scores, ascending, shown)
+    width = bins[-1] - bins[0]
+    decimals = max(0, 2 - round(math.log10(width / 9)))
+    outputs = [name for name in table.column_names if name not in arrow_schema(()).names]
+    counted = all(len(row.get("distribution") or ()) == len(bins) for row in shown)
+    if counted:
+        shares = [row["distribution"] for row in shown]
+    else:
+        stds = np.array([row["std"] for row in shown], dtype=np.float64)
+        shares = spread([row["score"] for row in shown], stds, bins).tolist()
+
+    facts = {}
+    if len(ascending):
+        figures = {"lowest": ascending[0], "median": np.median(ascending), "best": ascending[-1]}
+        facts = {name: f"{value:.{decimals}f}" for name, value in figures.items()}
+    return {
+        "title": printable(scores.absolute().name),
+        "scored": len(ascending),
+        "shown": len(shown),
+        "facts": facts,
+        "sketched": not counted,
+        "shape": usual_shape([]),
+        "paths": [path_of(row["path"]) for row in shown],
+        **_failures(table.select(["path", "error"]).filter(~is_scored)),
+        "data": {
+            "bins": bins,
+            "decimals": decimals,
+            "outputs": outputs,
+            "sharesCaption": "predicted votes" if counted else "sketched from score and deviation",
+            "command": f"sightly select {shlex.quote(printable(str(scores)))} --min-score",
+            "line": threshold_line(ascending, width) if len(ascending) else None,
+            "pictures": [_picture(*pair, outputs) for pair in zip(shown, shares, strict=True)],
+        },
+    }
+
+
+def _bins(
+    scores: Path, ascending: NDArray[np.float64], shown: list[dict[str, Any]]
+) -> tuple[float, ...]:
+    """Those of the model that wrote the file, if it is still there; else a guess."""
+    if origin := load_origin(state_folder(str(scores), scores.is_dir())):
+        beside_run = Path(os.fsdecode(origin.directory), origin.model)
+        with suppress(SightlyError, OSError):
+            model = load_model(beside_run if beside_run.is_dir() else origin.model)
+            if model.fingerprint == origin.judge.fingerprint:
+                return model.manifest.outputs[0].bins
+    if len(ascending) == 0:
+        return bins_of(BUILT_IN_SCALE)
+    count = len(shown[0].get("distribution") or ())
+    if ascending[0] == ascending[-1]:
+        ascending = ascending[0] + np.array([-0.5, 0.5])
+    scale = BUILT_IN_SCALE if count == 10 else infer_scale(ascending, BUILT_IN_SCALE)
+    return even_bins(scale, count) if count > 1 else bins_of(scale)
+
+
+def _picture(row: dict[str, Any], shares: list[float], outputs: list[str]) -> dict[str, Any]:
+    path = path_of(row["path"])
+    file = Path(path).absolute() if os.path.isfile(path) else None  # noqa: PTH113 (never raises)
+    return {
+        "path": os.fsencode(path).decode(errors="backslashreplace"),
+        # Whole, since the browser saves the label file wherever it likes.
+        "file": file and cell_of(str(file)),
+        "original": file.as_uri() if file and file.suffix.lower() in _BROWSER_SUFFIXES else None,
+        "score": row["score"],
+        "std": _finite(row["std"]),
+        "percentile": _finite(row["percentile"]),
+        "outputs": [_finite(row[name]) for name in outputs],
+        "shares": [round(_finite(share) or 0, 3) for share in shares],
+        "lot": zlib.crc32(row["path"].encode()),
+        "problem": "",
+    }
+
+
+def _failures(failed: pa.Table) -> dict[str, Any]:
+    errors = pc.fill_null(failed["error"], "no score")
+    causes = pc.replace_substring_regex(errors, r"(?s)[:;].*", "")
+    # Evenly spaced, so that one long run of a single cause does not hide the others.
+    listed = np.linspace(0, len(failed) - 1, min(len(failed), MOST_FAILURES)).round().astype(int)
+    rows = zip(
+        failed["path"].take(listed).to_pylist(), errors.take(listed).to_pylist(), strict=True
+    )
+    return {
+        "failed": len(failed),
+        "causes": [(cause[:80], n) for cause, n in Counter(causes.to_pylist()).most_common(5)],
+        "failures": [(path[-_LONGEST_TEXT:], error[:_LONGEST_TEXT]) for path, error in rows],
+    }
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None

@@ -1,0 +1,1 @@
+"""A score file: its columns, its reader, and which picture a row means."""

@@ -1,0 +1,1 @@
+"""From folders, patterns, shards and object storage to samples."""

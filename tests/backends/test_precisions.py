@@ -1,0 +1,135 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from msgspec.structs import replace
+
+from sightly import Scorer, SightlyError
+from sightly.backends.choice import gpu_precision, open_network
+from sightly.backends.onnx_runtime import CpuNetwork
+from sightly.backends.pytorch import TorchNetwork
+from sightly.export import quantise
+from sightly.export.binding import bind
+from sightly.export.session import open_session
+from sightly.models.folder import ENCODER_GRAPH, HEAD_GRAPH, Model, load_model
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    return load_model(tiny_model)
+
+
+@pytest.fixture(scope="module")
+def pixels():
+    return np.random.default_rng(1).integers(0, 256, (9, 32, 32, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def reference(model, pixels):
+    return TorchNetwork(model, "cpu", "fp32").predict(pixels)
+
+
+def test_onnx_equals_pytorch(model, pixels, reference):
+    np.testing.assert_allclose(CpuNetwork(model, "fp32").predict(pixels), reference, atol=1e-5)
+
+
+def test_int8_is_close_and_the_same_with_unsigned_weights(model, pixels, reference, monkeypatch):
+    usual = CpuNetwork(model, "int8").predict(pixels)
+    assert 0 < np.abs(np.array(usual) - reference).mean() < 0.003
+    monkeypatch.setattr(quantise, "signed_products_are_exact", lambda: False)
+    np.testing.assert_allclose(CpuNetwork(model, "int8").predict(pixels), usual, atol=1e-5)
+
+
+def test_a_huge_token_costs_the_others_no_precision():
+    random = np.random.default_rng(0)
+    x, weight = random.standard_normal((2, 64, 64), np.float32)
+    x[0] *= 1000
+    x[1] = 0
+    weights = {"blocks.0.qkv.weight": weight, "bias": weight[0]}
+    graph = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 23]>
+        linear (float[N, 64] tokens_1, float[64, 64] "blocks.0.qkv.weight", float[64] bias)
+            => (float[N, 64] y) { y = Gemm<transB = 1>(tokens_1, "blocks.0.qkv.weight", bias) }
+    """)
+    tensors = quantise.quantise(graph, weights, {}, signed=quantise.signed_products_are_exact())
+    (y,) = open_session(bind(graph, weights | tensors).SerializeToString(), 1).run(
+        None, {"tokens_1": x}
+    )
+    exact = x @ weight.T + weight[0]
+    assert (np.linalg.norm(y - exact, axis=1) < 0.02 * np.linalg.norm(exact, axis=1)).all()
+
+
+def test_a_gpu_keeps_full_precision_only_where_tokens_merge(model, pixels):
+    assert open_network(model, "cpu", "fp16", None).precision == "fp16"
+    assert gpu_precision(model, "auto") == "fp32"
+    manifest = replace(model.manifest, encoder=replace(model.manifest.encoder, merges=()))
+    unmerged = Model(model.folder, manifest)
+    assert gpu_precision(unmerged, "auto") == "fp16"
+    half, full = (TorchNetwork(unmerged, "cpu", p).predict(pixels)[0] for p in ("fp16", "fp32"))
+    assert 0 < np.abs((half - full) @ manifest.outputs[0].bins).max() < 0.05
+
+
+def test_running_out_of_memory_makes_the_batch_smaller(model, pixels, reference):
+    network = TorchNetwork(model, "cpu", "fp32")
+    room = 2
+
+    def allocate(encoder, inputs):
+        if len(inputs[0]) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    network.encoder.register_forward_pre_hook(allocate)
+    np.testing.assert_allclose(network.predict(pixels), reference, atol=1e-5)
+    assert network.batch_size == 2
+    room = 0
+    with pytest.raises(SightlyError, match="too little free memory"):
+        network.predict(pixels)
+
+
+def test_attention_maps_are_the_networks_own_weights(model, pixels):
+    network = TorchNetwork(model, "cpu", "fp32")
+    with torch.no_grad():
+        tokens, (places,) = network.encoder.trace(torch.from_numpy(pixels[:1]))
+        early, late = (weights[0].mean(0).numpy() for weights in network.head.features(tokens)[1])
+    _, maps = Scorer(model.folder, precision="fp32").attention(pixels[0])
+    np.testing.assert_allclose(maps[0].reshape(2, 16), early, atol=1e-5)
+    # The second reads merged tokens, whose patches together have the token's weight.
+    gathered = [np.bincount(places[0], query.ravel()) for query in maps[1]]
+    np.testing.assert_allclose(gathered, late, atol=1e-5)
+
+
+def test_the_exported_file_scores_alike_on_its_own(tiny_model, pixels, tmp_path):
+    target = tmp_path / "model.onnx"
+    command = [sys.executable, "-m", "sightly", "export", "-o", target, "--model", tiny_model]
+    subprocess.run(command, check=True)
+    assert list(tmp_path.iterdir()) == [target]
+    onnx.checker.check_model(target, full_check=True)
+    assert {node.domain for node in onnx.load(target).graph.node} == {""}
+    outputs = ["score", "quality", "score_distribution"]
+    got = open_session(target.read_bytes(), 1).run(outputs, {"pixels": pixels})
+    results = list(Scorer(tiny_model, precision="fp32").score_many(pixels))
+    for values, name in zip(got, ("score", "quality", "distribution"), strict=True):
+        np.testing.assert_allclose(values, [getattr(r, name) for r in results], atol=1e-4)
+    again = subprocess.run(command, capture_output=True, text=True)
+    assert again.returncode == 2 and "--overwrite" in again.stderr
+
+
+@pytest.mark.parametrize("graph", [ENCODER_GRAPH, HEAD_GRAPH])
+def test_graphs_hold_no_paths_of_the_machine(model, graph):
+    assert b".py" not in model.read(graph)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"precision": "int4"}, "unknown precision"),
+        ({"device": "tpu"}, "unknown device"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"threads": 0}, "1 or more"),
+    ],
+)
+def test_impossible_options_are_named(tiny_model, options, cause):
+    with pytest.raises(SightlyError, match=cause):
+        Scorer(tiny_model, **options)
