@@ -4,8 +4,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
+from sightly import files
 from sightly.errors import SightlyError
-from sightly.files import replacing
 
 PAPER = (252, 251, 248)
 INK = (31, 29, 26)
@@ -36,14 +36,9 @@ def check_target(target: Path, overwrite: bool, source: Path | None = None) -> N
     """Called before the work, so that a wrong name costs no time."""
     if target.suffix.lower() not in _FORMATS:
         raise SightlyError(f"the name {target} must end in {', '.join(_FORMATS)}")
-    if not target.absolute().parent.is_dir():
-        raise SightlyError(f"there is no folder {target.parent} to write {target.name} in")
-    if source and source.exists() and target.exists() and target.samefile(source):
-        raise SightlyError(f"{target} is the picture itself; choose another name")
-    if target.exists() and not overwrite:
-        raise SightlyError(f"{target} exists; choose another name, or give --overwrite")
+    files.check_target(target, overwrite, source)
 
 
 def save(image: Image.Image, target: Path) -> None:
-    with replacing(target) as partial:
+    with files.replacing(target) as partial:
         image.save(partial, _FORMATS[target.suffix.lower()], quality=90)

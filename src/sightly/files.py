@@ -6,12 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sightly.errors import SightlyError
+
 
 def cache_folder(kind: str) -> Path:
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("SIGHTLY_CACHE") or user_cache / "sightly") / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def check_target(target: Path, overwrite: bool, source: Path | None = None) -> None:
+    """Raise unless a file made from `source` may be written. Call it before the work."""
+    if not target.absolute().parent.is_dir():
+        raise SightlyError(f"there is no folder {target.parent} to write {target.name} in")
+    if source and source.exists() and target.exists() and target.samefile(source):
+        raise SightlyError(f"{target} is the input itself; choose another name")
+    if target.exists() and not overwrite:
+        raise SightlyError(f"{target} exists; choose another name, or give --overwrite")
 
 
 @contextmanager

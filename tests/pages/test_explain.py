@@ -54,5 +54,5 @@ def test_no_picture_is_replaced(tmp_path):
     (photo := tmp_path / "a.png").touch()
     with pytest.raises(SightlyError, match="give --overwrite"):
         check_target(photo, overwrite=False)
-    with pytest.raises(SightlyError, match="the picture itself"):
+    with pytest.raises(SightlyError, match="the input itself"):
         check_target(photo, overwrite=True, source=photo)

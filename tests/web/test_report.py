@@ -121,7 +121,7 @@ def test_only_an_earlier_report_is_replaced_unasked(tmp_path):
         assert run("report", "s.csv", "--no-thumbnails").exit_code == 0
     assert data_of(tmp_path / "report.html")["pictures"][0]["score"] == 5.5
     (tmp_path / "index.html").write_text("precious")
-    with pytest.raises(SightlyError, match="exists and is no report"):
+    with pytest.raises(SightlyError, match="exists; choose another name"):
         run("report", "s.csv", "-o", "index.html")
-    with pytest.raises(SightlyError, match="the score file itself"):
+    with pytest.raises(SightlyError, match="the input itself"):
         run("report", "s.csv", "-o", "s.csv", "--overwrite")

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from sightly.errors import SightlyError
 from sightly.export.binding import bind, parse_graph
-from sightly.files import replacing
+from sightly.files import check_target, replacing
 from sightly.models.folder import HEAD_GRAPH, HEAD_WEIGHTS, MANIFEST, Model
 from sightly.models.stored_encoder import StoredEncoder
 
@@ -18,10 +18,7 @@ def export_model(
 ) -> None:
     """Write the fp32 network. It takes `pixels`, uint8 (batch, size, size, 3), and gives each
     output's mean under its name and its distribution as NAME_distribution."""
-    if target.exists() and not overwrite:
-        raise SightlyError(f"{target} exists; pass --overwrite to replace it")
-    if not target.parent.is_dir():
-        raise SightlyError(f"the folder {target.parent} does not exist")
+    check_target(target, overwrite)
     encoder = StoredEncoder.of(model, encoder_folder)
     head = onnx.compose.add_prefix(
         bind(parse_graph(model.read(HEAD_GRAPH)), model.weights(HEAD_WEIGHTS)),

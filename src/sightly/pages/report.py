@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
-from sightly.files import replacing
+from sightly.files import check_target, replacing
 from sightly.models.folder import load_model
 from sightly.names import cell_of, path_of, printable
 from sightly.pages.score_bands import sample_bands, threshold_line
@@ -63,7 +63,7 @@ def write_report(
     watch: Callable[[Made, int], Made] = lambda made, total: made,
 ) -> Summary:
     """`watch` may wrap the thumbnails as they are made, to show progress."""
-    _check_target(target, scores, overwrite)
+    check_target(target, overwrite or _is_report(target), scores)
     table = read_scores(scores)
     if len(table) == 0:
         raise SightlyError(f"{scores} has no rows")
@@ -89,17 +89,10 @@ def write_report(
     return Summary(page["scored"], page["failed"], page["shown"], unreadable)
 
 
-def _check_target(target: Path, scores: Path, overwrite: bool) -> None:
-    if not target.absolute().parent.is_dir():
-        raise SightlyError(f"there is no folder {target.parent} to write {target.name} in")
-    if target.exists() and target.samefile(scores):
-        raise SightlyError(f"{target} is the score file itself; choose another name")
-    if target.exists() and not overwrite:
-        with target.open("rb") as file:
-            if _SIGNATURE not in file.read(200):
-                raise SightlyError(
-                    f"{target} exists and is no report; choose another name, or give --overwrite"
-                )
+def _is_report(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return _SIGNATURE in file.read(200)
+    return False
 
 
 def _render(page: dict[str, Any]) -> bytes:
