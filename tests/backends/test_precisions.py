@@ -5,6 +5,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from sightly import Scorer, SightlyError
@@ -39,27 +41,56 @@ def test_onnx_equals_pytorch(model, pixels, reference):
 def test_int8_is_close_and_the_same_with_unsigned_weights(model, pixels, reference, monkeypatch):
     usual = CpuNetwork(model, "int8").predict(pixels)
     assert 0 < np.abs(np.array(usual) - reference).mean() < 0.003
-    monkeypatch.setattr(quantise, "signed_products_are_exact", lambda: False)
+    monkeypatch.setattr(quantise, "signed_products_are_exact", lambda pattern: False)
     np.testing.assert_allclose(CpuNetwork(model, "int8").predict(pixels), usual, atol=1e-5)
 
 
-def test_a_huge_token_costs_the_others_no_precision():
-    random = np.random.default_rng(0)
-    x, weight = random.standard_normal((2, 64, 64), np.float32)
-    x[0] *= 1000
-    x[1] = 0
-    weights = {"blocks.0.qkv.weight": weight, "bias": weight[0]}
+def quantised_product(x, weight, *, reduced_range):
+    """`x @ weight.T + weight[0]` in int8, calibrated on `x`."""
+    name = "blocks.0.qkv.weight"
+    weights = {name: weight, "bias": weight[0]}
     graph = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 23]>
         linear (float[N, 64] tokens_1, float[64, 64] "blocks.0.qkv.weight", float[64] bias)
             => (float[N, 64] y) { y = Gemm<transB = 1>(tokens_1, "blocks.0.qkv.weight", bias) }
     """)
-    tensors = quantise.quantise(graph, weights, {}, signed=quantise.signed_products_are_exact())
-    (y,) = open_session(bind(graph, weights | tensors).SerializeToString(), 1).run(
-        None, {"tokens_1": x}
-    )
-    exact = x @ weight.T + weight[0]
+    calibration = quantise.channel_statistics([name], [[x]], reduced_range=reduced_range)
+    tensors = quantise.quantise(graph, weights, calibration, reduced_range=reduced_range)
+    session = open_session(bind(graph, weights | tensors).SerializeToString(), 1)
+    return session.run(None, {"tokens_1": x})[0]
+
+
+def test_a_huge_token_costs_the_others_no_precision():
+    x, weight = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    x[0] *= 1000
+    x[1] = 0
+    y, exact = quantised_product(x, weight, reduced_range=False), x @ weight.T + weight[0]
     assert (np.linalg.norm(y - exact, axis=1) < 0.02 * np.linalg.norm(exact, axis=1)).all()
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32), st.integers(1, 40), st.sampled_from([-3, 0, 3]))
+def test_a_reduced_range_never_saturates(seed, rows, lean):
+    """Large inputs and weights of one sign are the worst case for a CPU without VNNI."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(0.98, 1, (rows, 64)).astype(np.float32)
+    weight = random.normal(lean, 1, (64, 64)).astype(np.float32)
+    with pytest.MonkeyPatch.context() as patch:
+        usual = quantised_product(x, weight, reduced_range=True)
+        patch.setattr(quantise, "signed_products_are_exact", lambda pattern: False)
+        unsigned = quantised_product(x, weight, reduced_range=True)
+    np.testing.assert_array_equal(usual, unsigned)
+    np.testing.assert_allclose(usual, x @ weight.T + weight[0], atol=0.2, rtol=0.005)
+
+
+def test_bias_correction_removes_the_mean_error_of_rounded_weights():
+    x, weight = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    x += 4
+    plain, corrected = (
+        (quantised_product(x, weight, reduced_range=reduced) - x @ weight.T - weight[0]).mean(0)
+        for reduced in (False, True)
+    )
+    assert np.abs(corrected).mean() < np.abs(plain).mean() / 4
 
 
 def test_a_gpu_keeps_full_precision_only_where_tokens_merge(model, pixels):

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections import ChainMap
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,7 +31,7 @@ def prepare_encoder(encoder: StoredEncoder) -> Path:
     """The path of the runnable encoder: int8 with a calibration, fp32 without."""
     spec, calibration = encoder.spec, encoder.calibration
     # Part of the key, as machines with different CPUs may share one cache.
-    signed = calibration is not None and quantise.signed_products_are_exact()
+    signed = calibration is not None and quantise.signs_weights(spec.reduced_range)
     key = hashlib.sha256(msgspec.json.encode([PREPARATION, spec.digest, spec.adapter, signed]))
     key.update(encoder.graph)
     for _, ranges in sorted((calibration or {}).items()):
@@ -41,13 +42,15 @@ def prepare_encoder(encoder: StoredEncoder) -> Path:
             if not target.exists():
                 model, weights = parse_graph(encoder.graph), encoder.weights()
                 if calibration is not None:
-                    int8 = quantise.quantise(model, weights, calibration, signed=signed)
+                    int8 = quantise.quantise(
+                        model, weights, calibration, reduced_range=spec.reduced_range
+                    )
                     weights = ChainMap(int8, weights)  # type: ignore[arg-type]
-                partial = target.with_suffix(".partial")
-                shutil.rmtree(partial, ignore_errors=True)  # left by a run that was killed
-                partial.mkdir()
-                _save(bind(model, weights), partial)
-                partial.rename(target)
+                unfinished = target.with_suffix(".partial")
+                shutil.rmtree(unfinished, ignore_errors=True)  # left by a run that was killed
+                unfinished.mkdir()
+                _save(bind(model, weights), unfinished)
+                unfinished.rename(target)
     return target / GRAPH
 
 
@@ -58,9 +61,11 @@ def calibrate(encoder: StoredEncoder, pictures: Iterable[NDArray[np.uint8]]) -> 
     with TemporaryDirectory(dir=cache_folder("encoders")) as scratch:
         _save(bind(model, encoder.weights()), Path(scratch))
         session = open_session(Path(scratch) / GRAPH, usable_cores())
-        runs = [session.run(None, {"pixels": pixels[None]}) for pixels in pictures]
-        del session  # which holds the file open
-    return quantise.mean_ranges(names, runs)
+        runs = map(partial(session.run, None), ({"pixels": pixels[None]} for pixels in pictures))
+        reduced_range = encoder.spec.reduced_range
+        calibration = quantise.channel_statistics(names, runs, reduced_range=reduced_range)
+        del session, runs  # which hold the file open
+    return calibration
 
 
 def _save(model: onnx.ModelProto, folder: Path) -> None:

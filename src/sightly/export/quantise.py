@@ -4,6 +4,10 @@ A vision transformer's activations have a few huge channels and a few huge token
 rest no resolution in 8 bits. After a norm, channels are evened out by moving part of their scale
 into the weights (SmoothQuant: Xiao et al., 2023). Each token then gets a scale of its own, so a
 picture's tokens never depend on its batch.
+
+With a reduced range, each neighbouring pair of weights sums to no more than one weight may be.
+That loses less precision than 7-bit weights do, and likewise lets a CPU without VNNI use its signed
+product, which is a third faster. Inputs are then also centred, and biases corrected for rounding.
 """
 
 from collections.abc import Iterable
@@ -37,30 +41,37 @@ def linear_layers(model: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
 
 
 def expose_linear_inputs(model: onnx.ModelProto) -> list[str]:
-    """Make the largest magnitude in each channel of each linear layer's input the outputs."""
+    """Make each linear layer's input, (tokens, channels), an output. Return the layers' names."""
     graph, layers = model.graph, linear_layers(model)
     del graph.output[:]
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array([0]), "token_axis"))
-    for name, node in layers.items():
-        graph.node.append(helper.make_node("Abs", node.input[:1], [f"{name}/abs"]))
-        graph.node.append(
-            helper.make_node("ReduceMax", [f"{name}/abs", "token_axis"], [f"{name}/max"])
-        )
-        graph.output.append(helper.make_empty_tensor_value_info(f"{name}/max"))
+    graph.output.extend(helper.make_empty_tensor_value_info(n.input[0]) for n in layers.values())
     return list(layers)
 
 
-def mean_ranges(names: list[str], runs: Iterable[list[NDArray[np.float32]]]) -> Weights:
-    """The calibration: from runs of an exposed graph, each channel's usual largest magnitude."""
-    by_layer = zip(*runs, strict=True)
-    return {name: np.concatenate(run).mean(0) for name, run in zip(names, by_layer, strict=True)}
+def channel_statistics(
+    names: list[str], runs: Iterable[list[NDArray[np.float32]]], *, reduced_range: bool
+) -> Weights:
+    """The calibration, from one run of an exposed graph for each picture.
+
+    It holds each channel's usual largest magnitude or, for a reduced range, its mean and deviation.
+    """
+
+    def of_picture(x: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.array([x.mean(0), np.square(x).mean(0)] if reduced_range else np.abs(x).max(0))
+
+    by_layer = zip(*([of_picture(x) for x in run] for run in runs), strict=True)
+    statistics = {name: np.mean(each, 0) for name, each in zip(names, by_layer, strict=True)}
+    if reduced_range:
+        for moments in statistics.values():
+            moments[1] = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0))
+    return statistics
 
 
 def quantise(
-    model: onnx.ModelProto, weights: Weights, calibration: Weights, *, signed: bool
+    model: onnx.ModelProto, weights: Weights, calibration: Weights, *, reduced_range: bool
 ) -> Tensors:
     """Rewrite `model` in place, and return the tensors that it now needs besides `weights`."""
-    layers = linear_layers(model)
+    layers, signed = linear_layers(model), signs_weights(reduced_range)
     norms = {n.output[0]: n for n in model.graph.node if n.op_type == "LayerNormalization"}
     tensors: Tensors = {"channel_axis": np.array([1]), "tiny": np.array(TINY, np.float32)}
     nodes: list[onnx.NodeProto] = []
@@ -69,14 +80,25 @@ def quantise(
         if name not in layers:
             nodes.append(node)
             continue
-        source, weight = node.input[0], weights[name]
-        if source in norms:  # which can do the division for nothing
+        source, weight, bias = node.input[0], weights[name], weights[node.input[2]]
+        mean = calibration[name][0] if reduced_range else None
+        if source in norms:  # which can centre and divide for nothing
+            scale, shift = (weights[part] for part in norms[source].input[1:])
+            if mean is not None:
+                shift, bias, mean = shift - mean, bias + _product_of(weight, mean), None
+            spread = calibration[name][1] if reduced_range else calibration[name]
             size = np.sqrt(np.square(weight).mean(0))
-            smoothing = np.sqrt(np.maximum(calibration[name], 1e-3) / np.maximum(size, TINY))
-            tensors |= {part: weights[part] / smoothing for part in norms[source].input[1:]}
+            smoothing = np.sqrt(np.maximum(spread, 1e-3) / np.maximum(size, TINY))
+            parts = zip(norms[source].input[1:], (scale, shift), strict=True)
+            tensors |= {part: tensor / smoothing for part, tensor in parts}
             weight = weight * smoothing
+        steps = _weight_steps(weight, reduced_range)
+        levels = np.rint(weight / steps[:, None])
+        if mean is not None:  # bias correction: what rounding adds on average is taken out again
+            bias = bias + _product_of(weight - levels * steps[:, None], mean)
         zero = GELU_ZERO if name.endswith(".down.weight") else 128
-        tensors |= _operands(name, weight, zero, signed) | {
+        tensors |= _operands(name, levels, steps, zero, signed) | {
+            node.input[2]: bias,
             f"{name}/above": np.array(1 / (255 - zero), np.float32),
             f"{name}/below": np.array(-1 / zero, np.float32),
         }
@@ -87,23 +109,29 @@ def quantise(
     return tensors
 
 
-def signed_products_are_exact() -> bool:
-    """Whether this CPU multiplies uint8 by int8 without saturating.
+def signs_weights(reduced_range: bool) -> bool:
+    """Whether weights are stored signed, which is faster. Unsigned ones give the same numbers."""
+    return signed_products_are_exact((127, 0, 64, 63) if reduced_range else (127,))
 
-    x86 without VNNI adds pairs of such products in 16 bits. Unsigned weights are exact there.
+
+def signed_products_are_exact(pattern: tuple[int, ...]) -> bool:
+    """Whether this CPU multiplies uint8 by int8 weights that repeat `pattern` without saturating.
+
+    x86 without VNNI adds neighbouring pairs of such products in 16 bits.
     """
-    session = open_session(product_model(np.ones((64, 64), np.float32)), threads=1)
+    levels = np.resize(np.array(pattern, np.float32), (64, 64))
+    session = open_session(product_model(levels), threads=1)
     (sums,) = session.run(None, {"x": np.full((16, 64), 255, np.uint8)})
-    return bool(np.allclose(sums, 64 * 127, rtol=0.01))
+    return bool(np.allclose(sums, 127 * levels.sum(1)))
 
 
-def product_model(weight: NDArray[np.float32]) -> bytes:
-    """A graph of one signed 8-bit product of the bytes `x` with `weight`, to try a CPU with."""
-    tensors = _operands("w", weight, 128, signed=True)
+def product_model(levels: NDArray[np.float32]) -> bytes:
+    """A graph of one signed 8-bit product of the bytes `x` with `levels`, to try a CPU with."""
+    tensors = _operands("w", levels, np.ones(len(levels), np.float32), 128, signed=True)
     graph = helper.make_graph(
         [_product("w", "x", "y")],
         "product",
-        [helper.make_tensor_value_info("x", TensorProto.UINT8, ["rows", weight.shape[1]])],
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, ["rows", levels.shape[1]])],
         [helper.make_empty_tensor_value_info("y")],
         [onnx.numpy_helper.from_array(tensor, name) for name, tensor in tensors.items()],
     )
@@ -111,13 +139,35 @@ def product_model(weight: NDArray[np.float32]) -> bytes:
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
-def _operands(name: str, weight: NDArray[np.float32], input_zero: int, signed: bool) -> Tensors:
-    scale = np.maximum(np.abs(weight).max(1), TINY**2) / 127
+def _weight_steps(weight: NDArray[np.float32], reduced_range: bool) -> NDArray[np.float32]:
+    """For each output channel, the weight that one level stands for."""
+    largest = np.abs(weight).max(1)
+    if reduced_range:
+        # Rounded, a pair then sums to at most 128 levels, and 255 times that fits in 16 bits.
+        pairs = np.add.reduceat(weight, np.arange(0, weight.shape[1], 2), axis=1)
+        largest = np.maximum(largest, np.abs(pairs).max(1))
+    steps: NDArray[np.float32] = np.maximum(largest, TINY**2) / 127
+    return steps
+
+
+def _product_of(weight: NDArray[np.float32], vector: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Not by BLAS, whose last bit differs between CPUs."""
+    result: NDArray[np.float32] = (weight * vector).sum(1, dtype=np.float64).astype(np.float32)
+    return result
+
+
+def _operands(
+    name: str,
+    levels: NDArray[np.float32],
+    steps: NDArray[np.float32],
+    input_zero: int,
+    signed: bool,
+) -> Tensors:
     zero, dtype = (0, np.int8) if signed else (128, np.uint8)
     return {
-        f"{name}/int8": (np.rint(weight / scale[:, None]) + zero).astype(dtype).T,
+        f"{name}/int8": (levels + zero).astype(dtype).T,
         f"{name}/x_scale": np.array(1, np.float32),
-        f"{name}/scale": scale.astype(np.float32),
+        f"{name}/scale": steps.astype(np.float32),
         f"{name}/x_zero": np.array(input_zero, np.uint8),
         f"{name}/zero": np.array(zero, dtype),
     }

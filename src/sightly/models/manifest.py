@@ -35,7 +35,7 @@ class Merge(Spec, frozen=True, kw_only=True):
     keep: Positive
 
 
-class EncoderSpec(Spec, frozen=True, kw_only=True):
+class EncoderSpec(Spec, frozen=True, kw_only=True, omit_defaults=True):
     source: str  # a hub name or a folder
     revision: str | None  # the hub's commit
     digest: str  # of the weights that are run, so that no others pass for them
@@ -52,6 +52,8 @@ class EncoderSpec(Spec, frozen=True, kw_only=True):
     layers: tuple[Layer, ...]  # those whose tokens the encoder gives
     merges: tuple[Merge, ...] = ()
     adapter: str | None = None  # the digest of the model's own changes to the weights, if any
+    # In int8, weights small enough that no CPU's signed products saturate: see export/quantise.py.
+    reduced_range: bool = False
 
     @property
     def grid(self) -> int:

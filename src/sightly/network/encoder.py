@@ -40,8 +40,8 @@ class Block(nn.Module):
         self.attention_out = nn.Linear(spec.width, spec.width)
         self.mlp_norm = nn.LayerNorm(spec.width, spec.eps)
         self.mlp = Mlp(spec)
-        self.gains = spec.family == "dinov2"
-        if self.gains:
+        self.layer_scale = spec.family == "dinov2"
+        if self.layer_scale:  # LayerScale, under the names that model folders store
             self.attention_gain = nn.Parameter(torch.ones(spec.width))
             self.mlp_gain = nn.Parameter(torch.ones(spec.width))
 
@@ -56,9 +56,9 @@ class Block(nn.Module):
         bias = None if log_sizes is None else log_sizes[:, None, None].expand(-1, 1, count, -1)
         attended = functional.scaled_dot_product_attention(query, key, value, bias)
         update = self.attention_out(attended.transpose(1, 2).reshape(-1, width))
-        x = x + (update * self.attention_gain if self.gains else update)
+        x = x + (update * self.attention_gain if self.layer_scale else update)
         update = self.mlp(self.mlp_norm(x))
-        x = x + (update * self.mlp_gain if self.gains else update)
+        x = x + (update * self.mlp_gain if self.layer_scale else update)
         return x.reshape(-1, count, width), key
 
 

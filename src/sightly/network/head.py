@@ -44,12 +44,12 @@ class Head(nn.Module):
             for layer, layer_tokens in zip(self.layers, tokens, strict=True)
             if layer in self.spec.reads
         }
-        means = (x.mean(1) * gain + bias for x, gain, bias in normed.values())
+        means = (x.mean(1) * scale + bias for x, scale, bias in normed.values())
         shortcut = list(means) if self.spec.shortcut else []
         if self.querying is None:
             pooled = [
-                (x[:, 0] if self.spec.pooling == "class" else x.mean(1)) * gain + bias
-                for x, gain, bias in normed.values()
+                (x[:, 0] if self.spec.pooling == "class" else x.mean(1)) * scale + bias
+                for x, scale, bias in normed.values()
             ]
             return torch.cat([*pooled, *shortcut], -1), []
         queries, attention = self.querying(

@@ -20,32 +20,32 @@ def choose_merges(keys: Tensor, keep: int, class_tokens: int) -> Tensor:
     By `keys` (batch, heads, tokens, head width), each even token finds the odd one most like it,
     and the closest pairs are merged.
     """
-    likeness = reduce(torch.add, keys.unbind(1))
-    count = likeness.shape[1]
-    unit = functional.normalize(likeness.float(), dim=-1)
+    similarity = reduce(torch.add, keys.unbind(1))
+    count = similarity.shape[1]
+    unit = functional.normalize(similarity.float(), dim=-1)
     closeness, partner = (unit[:, ::2] @ unit[:, 1::2].transpose(1, 2)).max(-1)
-    evens = torch.arange(closeness.shape[1], device=likeness.device)
-    closeness = closeness.masked_fill(evens < class_tokens, -2.0)  # stays, and stays first
+    evens = torch.arange(closeness.shape[1], device=similarity.device)
+    closeness = closeness.masked_fill(evens < class_tokens, -2.0)  # never merged, and first
 
     # The rank of each even token, the least alike first; ties go by position, on every runtime.
     mine, other = closeness[:, :, None], closeness[:, None, :]
     rank = ((other < mine) | ((other == mine) & (evens[None, :] < evens[:, None]))).long().sum(-1)
     unmerged = keep - count // 2
-    stays = (rank < unmerged).long()
-    even_places = torch.where(rank < unmerged, stays.cumsum(1) - 1, unmerged + partner)
+    unmoved = (rank < unmerged).long()
+    even_places = torch.where(rank < unmerged, unmoved.cumsum(1) - 1, unmerged + partner)
 
-    odd_places = (unmerged + evens[: count // 2]).expand(likeness.shape[0], -1)
-    position = torch.arange(count, device=likeness.device)
+    odd_places = (unmerged + evens[: count // 2]).expand(similarity.shape[0], -1)
+    position = torch.arange(count, device=similarity.device)
     places = torch.cat([even_places, odd_places], 1)[:, position // 2 + position % 2 * len(evens)]
-    kept = torch.arange(keep, device=likeness.device)
-    return (places[:, None, :] == kept[None, :, None]).to(likeness.dtype)
+    kept = torch.arange(keep, device=similarity.device)
+    return (places[:, None, :] == kept[None, :, None]).to(similarity.dtype)
 
 
 def merge(tokens: Tensor, sizes: Tensor, joins: Tensor) -> tuple[Tensor, Tensor]:
     """The kept tokens, each the mean of its patches, and their sizes (batch, keep, 1)."""
-    shares = joins * sizes.transpose(1, 2)
-    sizes = shares.sum(-1, keepdim=True)
-    parts = (shares / sizes).split(SUMMED_AT_ONCE, 2), tokens.split(SUMMED_AT_ONCE, 1)
+    weights = joins * sizes.transpose(1, 2)
+    sizes = weights.sum(-1, keepdim=True)
+    parts = (weights / sizes).split(SUMMED_AT_ONCE, 2), tokens.split(SUMMED_AT_ONCE, 1)
     return reduce(torch.add, map(torch.matmul, *parts)), sizes
 
 

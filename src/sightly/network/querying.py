@@ -15,13 +15,13 @@ INITIAL_STD = 0.02
 
 
 class Normed(NamedTuple):
-    """Tokens after a LayerNorm, with its gain and bias still to be applied.
+    """Tokens after a LayerNorm, with its scale and bias still to be applied.
 
     Folded into the key and value matrices, they are learned without a gradient for every token.
     """
 
     tokens: Tensor
-    gain: Tensor
+    scale: Tensor
     bias: Tensor
 
     @classmethod
@@ -75,8 +75,8 @@ class CrossAttention(Attention):
         attended, weights = folded_attention(
             self.split_heads(self.query(queries)),
             tokens.tokens,
-            self.key.weight * tokens.gain,
-            self.value.weight * tokens.gain,
+            self.key.weight * tokens.scale,
+            self.value.weight * tokens.scale,
             self.value.bias + (self.value.weight * tokens.bias).sum(1),
             dropout=self.dropout if self.training else 0.0,
         )
