@@ -24,11 +24,11 @@ import numpy as np
 from sightly import Scorer
 from sightly.files import cache_folder
 from sightly.models.folder import load_model
-from sightly.network.head import Head
+from sightly.models.stored_head import StoredHead
 from sightly.ratings.metrics import emd, plcc, srcc
 from sightly.ratings.read import read_ratings
+from sightly.training.features import scores_of
 from sightly.training.learning import Learner
-from sightly.training.loop import apply
 from sightly.training.preparation import Setting, prepare
 from sightly.training.recipe import load_recipe
 from sightly.training.tokens import TokenCache
@@ -104,11 +104,11 @@ def measure_raters(options: argparse.Namespace, scratch: Path) -> None:
         tokens = TokenCache(prepared.tokens.encoder, list(test.images))
         if tokens.fill() or np.isin(tokens.digests, start.training_digests).any():
             sys.exit("a test picture cannot be read, or the starting model was trained on it")
-        shares = (
-            apply(head, tokens, np.arange(len(test)), setting.processes)[0]
-            for head in (Head.of(start), adapted)
+        scores = (
+            scores_of(head, tokens, np.arange(len(test)), setting.processes)
+            for head in (StoredHead.of(start), adapted)
         )
-        figures.append([srcc(each @ np.arange(each.shape[1]), test.score.mean) for each in shares])
+        figures.append([srcc(each, test.score.mean) for each in scores])
         print(rater, len(training), len(test), np.round(figures[-1], 3), file=sys.stderr)
     before, after = np.transpose(figures)
     print(

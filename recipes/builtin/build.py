@@ -16,6 +16,8 @@ import torch
 from builtin import lessons, shrink, teacher, tempering
 from builtin.pool import Member, make_pool, rated_sets, unseen_photos
 from msgspec.structs import replace
+from sightly.training.destination import Destination
+from sightly.training.loop import apply
 
 from sightly import Scorer
 from sightly.cli.counting import counting
@@ -30,9 +32,7 @@ from sightly.network.published import describe_encoder
 from sightly.ratings.metrics import srcc
 from sightly.ratings.read import read_ratings
 from sightly.ratings.table import Ratings
-from sightly.training.destination import Destination
 from sightly.training.encoders import FrozenEncoder
-from sightly.training.loop import apply
 from sightly.training.preparation import CALIBRATION_PICTURES, Setting
 from sightly.training.recipe import load_recipe
 from sightly.training.tokens import TokenCache

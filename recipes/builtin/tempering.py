@@ -8,12 +8,12 @@ difference takes them out. It goes into the head's shortcut.
 import numpy as np
 import torch
 from builtin.teacher import Fitted, ridge_weights
+from sightly.training.loop import apply
+from sightly.training.starting import with_shortcut
 
 from sightly.models.manifest import Manifest
 from sightly.network.head import Head
-from sightly.training.loop import apply
 from sightly.training.processes import Processes
-from sightly.training.starting import with_shortcut
 from sightly.training.tokens import TokenCache
 
 LIGHT, HEAVY = 3.0, 60.0

@@ -8,10 +8,15 @@ from sightly.errors import ImageError, SightlyError
 if TYPE_CHECKING:
     from sightly.scoring.result import Result
     from sightly.scoring.scorer import Scorer
+    from sightly.training.trainer import train
 
-__all__ = ["ImageError", "Result", "Scorer", "SightlyError"]
+__all__ = ["ImageError", "Result", "Scorer", "SightlyError", "train"]
 
-_HOMES = {"Result": "sightly.scoring.result", "Scorer": "sightly.scoring.scorer"}
+_HOMES = {
+    "Result": "sightly.scoring.result",
+    "Scorer": "sightly.scoring.scorer",
+    "train": "sightly.training.trainer",
+}
 
 
 def __getattr__(name: str) -> Any:

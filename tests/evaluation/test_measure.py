@@ -8,7 +8,7 @@ from sightly.errors import SightlyError
 from sightly.evaluation.measure import measure
 from sightly.evaluation.predictions import Predictions
 from sightly.evaluation.summary import as_json, as_text
-from sightly.ratings.table import Output, Ratings
+from sightly.ratings.table import RatedOutput, Ratings
 
 nan = np.nan
 
@@ -16,7 +16,7 @@ nan = np.nan
 def rated(means, bins=(1, 2, 3, 4, 5)):
     means = np.array(means, dtype=float)
     votes = (means[:, None] == bins).astype(np.float32)
-    output = Output("score", bins, means, np.arange(len(means)) / 10, votes, counted=True)
+    output = RatedOutput("score", bins, means, np.arange(len(means)) / 10, votes, counted=True)
     images = np.array([f"{n}.jpg" for n in range(len(means))], dtype=object)
     return Ratings(Path("labels.csv"), images, np.arange(len(means)) + 2, (output,))
 

@@ -6,9 +6,6 @@ from PIL import Image
 
 from sightly.models.folder import load_model
 from sightly.ratings.read import read_ratings
-from sightly.training.destination import Destination
-from sightly.training.preparation import Setting
-from sightly.training.recipe import load_recipe
 from sightly.training.trainer import train
 
 PICTURES = 96
@@ -81,9 +78,8 @@ def trained(tmp_path, ratings, tiny_recipe):
     """Trains into a folder of `tmp_path`, and returns the model."""
 
     def run(*changes, name="model", labels=ratings, recipe=tiny_recipe, start=None, **options):
-        setting = options.pop("setting", Setting())
-        destination = Destination(tmp_path / name, **options)
-        run.outcome = train(labels, load_recipe(recipe, changes), destination, start, setting)
-        return load_model(destination.folder)
+        options |= {"start": start and start.folder, "recipe": recipe, "changes": changes}
+        run.result = train(labels, tmp_path / name, device="cpu", **options)
+        return load_model(run.result.folder)
 
     return run

@@ -7,12 +7,11 @@ from sightly import Scorer
 from sightly.images.digest import content_digest
 from sightly.models.folder import load_model
 from sightly.ratings.distributions import spread
-from sightly.ratings.metrics import srcc
+from sightly.ratings.metrics import paired_interval, srcc
 from sightly.ratings.read import read_ratings
-from sightly.training.destination import Destination
 from sightly.training.recipe import load_recipe
 from sightly.training.trainer import train
-from sightly.training.verdict import judge
+from sightly.training.validation import Validation
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +19,7 @@ def start(tmp_path_factory, photos, tiny_recipe):
     """Likes red, from 1 to 5, and also knows how blue a picture is."""
     both = read_ratings(photos / "ratings.csv", outputs=["blue"]).subset(slice(48))
     recipe = load_recipe(tiny_recipe, ["training.epochs=40", "training.batch=8"])
-    destination = Destination(tmp_path_factory.mktemp("start"))
-    train(both, recipe, destination)
-    return load_model(destination.folder)
+    return load_model(train(both, tmp_path_factory.mktemp("start"), recipe=recipe).folder)
 
 
 def rated(ratings, scores):
@@ -44,9 +41,9 @@ def test_another_taste_is_learned_and_the_other_output_kept(trained, start, phot
     assert np.abs(scores - (unseen.output("blue").mean / 25 + 1)).mean() < 0.4
     np.testing.assert_allclose(blue, predictions(start, unseen)[1], atol=2)
 
-    assert trained.outcome.pictures == trained.outcome.verdict.pictures == 48
-    assert "It beats the model it started from" in str(trained.outcome.verdict)
-    assert "chance" not in str(trained.outcome.verdict)
+    assert trained.result.pictures == trained.result.validation.count == 48
+    assert "It beats the model it started from" in str(trained.result.validation)
+    assert "chance" not in str(trained.result.validation)
     digests = {*start.training_digests, *map(content_digest, theirs.images)}
     assert set(model.training_digests) == digests
     assert str(start.folder.parent) not in str(model.manifest.trained_on)
@@ -66,13 +63,18 @@ def test_without_ridge_the_head_is_stretched_to_the_new_scale(trained, start, ph
     assert model.manifest.outputs[0].bins == tuple(range(1, 11))
     before, after = predictions(start, unseen)[0], predictions(model, unseen)[0]
     np.testing.assert_allclose(after, 1 + (before - 1) * 9 / 4, atol=1)
-    assert trained.outcome.verdict.seen_by_start == 48
+    assert trained.result.validation.seen_by_start == 48
 
 
-def test_the_verdict_says_when_the_start_was_better_or_the_gain_is_in_doubt():
+def test_validation_says_when_the_start_was_better_or_the_gain_is_in_doubt():
     random = np.random.default_rng(0)
     truth, groups = random.normal(size=40), np.arange(40)
     close, also_close, far = (truth + random.normal(0, noise, 40) for noise in (0.5, 0.5, 5))
-    assert "does not beat" in str(judge(far, truth, groups, close))
-    assert "chance" not in str(judge(far, truth, groups, close))
-    assert "chance" in str(judge(also_close, truth, groups, close))
+
+    def validation(new, old):
+        interval = paired_interval(srcc, new, old, truth, groups)
+        return Validation(40, "pictures", {"SRCC": srcc(new, truth)}, srcc(old, truth), interval)
+
+    assert "does not beat" in str(validation(far, close))
+    assert "chance" not in str(validation(far, close))
+    assert "chance" in str(validation(also_close, close))

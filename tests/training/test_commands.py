@@ -18,7 +18,6 @@ from sightly.cli.app import app
 from sightly.errors import SightlyError
 from sightly.models.folder import HEAD_WEIGHTS, load_model
 from sightly.ratings.metrics import srcc
-from sightly.training.preparation import Setting
 
 SIDECAR = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
@@ -41,7 +40,7 @@ def stopping_after(steps):
             if what.startswith("Epoch") and next(taken) == steps:
                 raise KeyboardInterrupt
 
-    return Setting(watch=watch)
+    return watch
 
 
 def test_a_run_stopped_again_and_again_ends_with_the_same_model(trained):
@@ -51,13 +50,13 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_model(trained):
     for steps in (3, 2, 13, 59):
         with pytest.raises(KeyboardInterrupt):
             stopping = stopping_after(steps)
-            trained(*changes, "training.checkpoint_seconds=0", setting=stopping, resume=True)
+            trained(*changes, "training.checkpoint_seconds=0", progress=stopping, resume=True)
     with pytest.raises(SightlyError, match="--resume goes on"):
         trained(*changes)
     with pytest.raises(SightlyError, match="other pictures, labels or settings"):
         trained(*changes, "training.seed=1", resume=True)
     # Fewer steps are left than a run from the start would take.
-    resumed = trained(*changes, setting=stopping_after(20), resume=True)
+    resumed = trained(*changes, progress=stopping_after(20), resume=True)
     for file in (HEAD_WEIGHTS, "curves.csv", "model.json"):
         assert resumed.read(file) == whole.read(file)
 
@@ -93,7 +92,7 @@ def test_two_processes_train_the_same_head_as_one(trained, photos, tiny_recipe, 
         timeout=300,
     )
     one, two = trained(*changes), load_model(tmp_path / "two")
-    assert trained.outcome.pictures % 15 == 1
+    assert trained.result.pictures % 15 == 1
     for name, weight in one.weights(HEAD_WEIGHTS).items():
         np.testing.assert_allclose(two.weights(HEAD_WEIGHTS)[name], weight, atol=1e-3)
     curves = [

@@ -1,8 +1,8 @@
 import pytest
 
 from sightly.errors import SightlyError
-from sightly.training.loop import learning_rate
 from sightly.training.recipe import load_recipe, recipe_names, recipe_text
+from sightly.training.solvers.gradient import learning_rate
 
 
 def test_the_paper_recipe_is_the_papers():

@@ -15,9 +15,8 @@ from sightly.models.folder import CALIBRATION, HEAD_WEIGHTS, load_model
 from sightly.ratings.metrics import srcc
 from sightly.ratings.read import read_ratings
 from sightly.training import tokens
-from sightly.training.destination import Destination
+from sightly.training.features import predict as probabilities
 from sightly.training.learning import Learner
-from sightly.training.loop import apply
 from sightly.training.preparation import Setting, prepare
 from sightly.training.processes import Processes
 from sightly.training.recipe import load_recipe
@@ -38,13 +37,15 @@ def curves_of(model):
 
 @pytest.fixture
 def learn(ratings, tiny_recipe):
-    """Trains without writing a model. Returns what was learned, and its shares for any rows."""
+    """Trains without writing a model. Returns what was learned, and a way to predict."""
 
     def run(*changes, labels=ratings, setting=None):
         setting = setting or Setting()
         prepared = prepare(labels, load_recipe(tiny_recipe, changes), None, setting)
         learned = Learner(labels, prepared, None, setting).learn()
-        return learned, lambda rows: apply(learned.head, prepared.tokens, rows, Processes())[0]
+        return learned, lambda rows: probabilities(
+            learned.head, prepared.tokens, rows, Processes()
+        )[0]
 
     return run
 
@@ -77,9 +78,9 @@ def test_a_trained_model_scores_unseen_pictures_and_describes_itself(trained, ra
         ["training.epochs=0", "training.ridge=true"],
     ],
 )
-def test_the_head_that_is_kept_is_the_one_that_was_validated(learn, changes):
+def test_the_head_that_is_kept_is_the_one_that_was_validated(learn, ratings, changes):
     learned, predict = learn(*changes)
-    assert not set(learned.groups[learned.trained]) & set(learned.groups[learned.validated])
+    assert not set(ratings.groups[learned.trained]) & set(ratings.groups[learned.validated])
     np.testing.assert_allclose(predict(learned.validated), learned.predictions[0], atol=1e-4)
 
 
@@ -89,18 +90,18 @@ def test_held_out_ratings_do_not_reach_the_head(learn, ratings):
     order = np.arange(len(ratings))
     order[learned.validated] = learned.validated[::-1]
     again, _ = learn(*changes, labels=replace(ratings, outputs=(ratings.score.subset(order),)))
-    torch.testing.assert_close(again.head.state_dict(), learned.head.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(again.head.weights, learned.head.weights, rtol=0, atol=0)
 
 
 def test_seeds_repeat_and_the_callers_generator_is_left_alone(learn):
     torch.manual_seed(5)
     before = torch.get_rng_state()
     first, second, other = (
-        learn("training.flip=true", f"training.seed={seed}")[0].head.logits.weight
+        learn("training.flip=true", f"training.seed={seed}")[0].head.weights["logits.weight"]
         for seed in (1, 1, 2)
     )
-    assert torch.equal(first, second)
-    assert not torch.equal(first, other)
+    assert np.array_equal(first, second)
+    assert not np.array_equal(first, other)
     assert torch.equal(before, torch.get_rng_state())
 
 
@@ -108,7 +109,9 @@ def test_mixed_precision_learns_too(learn, ratings):
     exact, mixed = (
         learn("training.epochs=15", f"training.precision={p}") for p in ("fp32", "mixed")
     )
-    assert not torch.equal(exact[0].head.logits.weight, mixed[0].head.logits.weight)
+    assert not np.array_equal(
+        exact[0].head.weights["logits.weight"], mixed[0].head.weights["logits.weight"]
+    )
     assert srcc(mixed[1](np.arange(96)) @ ratings.score.bins, ratings.score.mean) > 0.85
 
 
@@ -125,15 +128,16 @@ def test_weights_decide_between_ratings_that_conflict(learn, ratings):
         assert srcc(predict(np.arange(96)) @ score.bins, ratings.score.mean) > 0.7
 
 
-def test_without_room_for_the_cache_the_weights_are_the_same(learn, monkeypatch, tmp_path):
+def test_without_room_for_the_cache_the_weights_are_the_same(learn, monkeypatch, tmp_path, caplog):
     cached, _ = learn("training.flip=true")
     monkeypatch.setenv("SIGHTLY_CACHE", str(tmp_path))
     monkeypatch.setattr(tokens, "SPARE_BYTES", 10**18)
-    said = []
-    uncached, _ = learn("training.flip=true", setting=Setting(say=said.append))
-    assert "the encoder runs in every epoch" in said[0]
+    uncached, _ = learn("training.flip=true")
+    assert "the encoder runs in every epoch" in caplog.text
     assert not any((tmp_path / "tokens").iterdir())
-    assert torch.equal(uncached.head.logits.weight, cached.head.logits.weight)
+    assert np.array_equal(
+        uncached.head.weights["logits.weight"], cached.head.weights["logits.weight"]
+    )
 
 
 def test_an_output_that_half_the_pictures_lack_is_learned(trained, photos, unseen):
@@ -152,8 +156,8 @@ def test_unreadable_pictures_are_listed_and_change_nothing(trained, ratings, tmp
     model = trained(labels=replace(ratings, images=images))
     with (model.folder / "left-out.csv").open() as file:
         assert [(row["row"], row["image"]) for row in csv.DictReader(file)] == [
-            ("2", images[0]),
-            ("3", images[1]),
+            ("2", "gone.png"),
+            ("3", "cut.png"),
         ]
     without = trained(labels=ratings.subset(slice(2, None)), name="without")
     assert model.read(HEAD_WEIGHTS) == without.read(HEAD_WEIGHTS)
@@ -177,22 +181,6 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_whole_one(trained, ti
     assert load_model(folder).fingerprint == old
     assert trained(overwrite=True).fingerprint != old
     assert (folder / "notes.txt").read_text() == "mine"
-
-
-def test_a_folder_with_other_files_is_refused(tmp_path):
-    (tmp_path / "lake.jpg").touch()
-    with pytest.raises(SightlyError, match="not empty"):
-        Destination(tmp_path).check()
-    with pytest.raises(SightlyError, match="is a file"):
-        Destination(tmp_path / "lake.jpg", overwrite=True).check()
-
-
-def test_two_runs_cannot_share_a_folder(tmp_path):
-    first = Destination(tmp_path)
-    first.begin("a")
-    with pytest.raises(SightlyError, match="another run"):
-        Destination(tmp_path, overwrite=True).begin("a")
-    first.release()
 
 
 @pytest.mark.parametrize(
@@ -226,7 +214,7 @@ def test_the_paper_recipe_runs_on_checkpoints_of_the_real_classes(trained, unsee
     shape = ["head.width=16", "head.feed_forward=32", "head.heads=2", "head.blocks=2"]
     model = trained(*folders, *shape, recipe="paper")
     assert model.manifest.encoder.layers == (2,)  # BLIP-2 has already cut the last block off
-    assert (trained.outcome.pictures, trained.outcome.epoch) == (96, 10)
+    assert (trained.result.pictures, trained.result.epoch) == (96, 10)
     up = bert.encoder.layer[1].intermediate.dense.weight.detach()
     np.testing.assert_allclose(
         model.weights(HEAD_WEIGHTS)["querying.blocks.1.up.weight"], up, atol=1e-4

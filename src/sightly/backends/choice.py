@@ -6,13 +6,14 @@ import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sightly.errors import SightlyError, require_extra
 from sightly.models.folder import Model
+from sightly.models.stored_encoder import StoredEncoder
 
 PRECISIONS = ("auto", "int8", "fp32", "fp16", "bf16")
 MIN_INT8_AGREEMENT = 0.98  # SRCC with fp32, below which "auto" leaves int8 alone
@@ -24,6 +25,11 @@ class Network(Protocol):
 
     def predict(self, pixels: NDArray[np.uint8], threads: int = 1) -> list[NDArray[np.float32]]:
         """From (batch, size, size, 3), (batch, bins) for each output. Calls may overlap."""
+
+
+class TokenSource(Protocol):
+    def tokens(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
+        """From (batch, size, size, 3), (batch, tokens, width) for each layer. Calls may overlap."""
 
 
 def open_network(model: Model, device: str, precision: str, encoder: Path | None) -> Network:
@@ -40,6 +46,17 @@ def open_network(model: Model, device: str, precision: str, encoder: Path | None
     from sightly.backends.pytorch import TorchNetwork
 
     return TorchNetwork(model, device, gpu_precision(model, precision), encoder)
+
+
+def open_encoder(encoder: StoredEncoder, device: str, precision: str) -> TokenSource:
+    """The encoder of `open_network` on its own. On a CPU, its calibration decides the precision."""
+    if device == "cpu":
+        from sightly.backends.onnx_runtime import CpuEncoder
+
+        return CpuEncoder(encoder)
+    from sightly.backends.pytorch import TorchEncoder
+
+    return TorchEncoder(encoder, device, precision)
 
 
 def gpu_precision(model: Model, precision: str) -> str:

@@ -47,6 +47,8 @@ class TorchEncoder:
                 self.batch_size = min(self.batch_size, len(batch) // 2)
         return [np.concatenate(output) for output in zip(*done, strict=True)]
 
+    tokens = predict
+
     @torch.inference_mode()
     def _run(self, pixels: NDArray[np.uint8]) -> list[NDArray[Any]]:
         batch = torch.from_numpy(pixels)

@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from sightly.errors import SightlyError
+from sightly.names import printable
 
 COMMANDS = (
     "score",
@@ -63,7 +64,16 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    library = logging.getLogger("sightly")
+    library.handlers = [_Echo()]
+    library.setLevel(logging.INFO)
+
+
+class _Echo(logging.Handler):
+    """What the library logs is the command's progress, on standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        typer.echo(printable(record.getMessage()), err=True)
 
 
 def _quieten_decoders() -> None:

@@ -21,9 +21,7 @@ from sightly.cli.train import (
     FromOption,
     RecipeOption,
     SetOption,
-    require_training,
-    setting_of,
-    usual_recipe,
+    ThreadsOption,
 )
 
 
@@ -55,18 +53,33 @@ def compare(
     device: DeviceOption = "auto",
     encoder: EncoderOption = None,
     cache: CacheOption = True,
+    threads: ThreadsOption = None,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="DIR", help="Keep each run's model and checkpoints here."),
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the runs in DIR.")] = False,
 ) -> None:
-    """Train variants of a recipe with several seeds, and print a table. No model is kept."""
-    require_training()
+    """Train variants of a recipe with several seeds, and print a table."""
     import msgspec
 
+    from sightly.cli.counting import counting
+    from sightly.errors import SightlyError
     from sightly.models.folder import load_model
     from sightly.ratings.table import Ratings
     from sightly.training import comparison
+    from sightly.training.preparation import Setting
     from sightly.training.processes import joined
+    from sightly.training.tokens import unwatched
+    from sightly.training.trainer import require_libraries
 
-    recipes = comparison.load_variants(recipe or usual_recipe(start), changes or (), variants or ())
+    if resume and output is None:
+        raise SightlyError("--resume needs the folder of the runs: give -o DIR from the start")
+    base = recipe or ("adapt" if start else "small")
+    recipes = comparison.load_variants(base, changes or (), variants or ())
     model = load_model(start) if start else None
+    for each in recipes.values():
+        require_libraries(each, model)
 
     def read_both() -> tuple[Ratings, Ratings]:
         both: dict[str, Any] = {"scale": scale, "rater": rater, "test_list": test_list}
@@ -80,11 +93,16 @@ def compare(
             return comparison.split_off_test(training, setting)
         return training, tested
 
-    with joined(device) as processes:
-        setting = setting_of(processes, encoder, cache)
+    with joined(device, threads) as processes:
+        setting = Setting(processes, encoder, cache, counting if processes.is_main else unwatched)
         training, tested = processes.from_main(read_both)
-        setting.say(f"Training on {len(training):,} pictures and testing on {len(tested):,}.")
-        rows = list(comparison.compare(training, tested, recipes, seeds, model, setting))
+        if processes.is_main:
+            echo(
+                f"Training on {len(training):,} pictures and testing on {len(tested):,}.", err=True
+            )
+        rows = list(
+            comparison.compare(training, tested, recipes, seeds, model, setting, output, resume)
+        )
     if processes.is_main:
         echo(msgspec.json.encode(rows) if as_json else comparison.table(rows))
     raise Exit(1 if rows[0].left_out and processes.count == 1 else 0)

@@ -1,7 +1,8 @@
 """`sightly train`"""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option, echo
 
@@ -14,14 +15,8 @@ from sightly.cli.label_options import (
     ScaleOption,
     SplitOption,
     TestListOption,
-    read_labels,
 )
 from sightly.cli.options import DeviceOption, EncoderOption, OverwriteOption
-from sightly.errors import require_extra
-
-if TYPE_CHECKING:
-    from sightly.training.preparation import Setting
-    from sightly.training.processes import Processes
 
 FromOption = Annotated[
     str | None, Option("--from", metavar="MODEL", help="Adapt default, fast, or a model folder.")
@@ -39,6 +34,9 @@ SetOption = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change the recipe, as in training.epochs=20."),
 ]
 CacheOption = Annotated[bool, Option("--cache/--no-cache", help="Keep encoded pictures on disk.")]
+ThreadsOption = Annotated[
+    int | None, Option("--threads", min=1, metavar="N", help="Use this many cores. Else all.")
+]
 
 
 def train(
@@ -63,66 +61,41 @@ def train(
     device: DeviceOption = "auto",
     encoder: EncoderOption = None,
     cache: CacheOption = True,
+    threads: ThreadsOption = None,
 ) -> None:
     """Train a model on rated pictures, or adapt one to them."""
-    require_training()
-    from sightly.models.folder import load_model
-    from sightly.training.destination import Destination
-    from sightly.training.recipe import load_recipe
-
-    chosen = load_recipe(recipe or usual_recipe(start), changes or ())
-    model = load_model(start) if start else None
-    destination = Destination(output, overwrite=overwrite, resume=resume)
-    destination.check()
-
-    from sightly.training import trainer
-    from sightly.training.processes import joined
-
-    with joined(device) as processes:
-        setting = setting_of(processes, encoder, cache)
-        ratings = processes.from_main(
-            lambda: read_labels(
-                labels,
-                images,
-                scale=scale,
-                group=group,
-                rater=rater,
-                outputs=attribute or (),
-                outputs_if_present=[o.name for o in model.manifest.outputs] if model else (),
-                split=split,
-                usual_split="train",
-                test_list=test_list,
-            )
-        )
-        try:
-            outcome = trainer.train(ratings, chosen, destination, model, setting)
-        except KeyboardInterrupt:
-            setting.say("sightly: interrupted; add --resume to go on")
-            raise Exit(130) from None
-    if processes.is_main:
-        setting.say(f"Wrote {output}: {outcome}.")
-        if outcome.verdict is not None:
-            echo(outcome.verdict)
-    # A launcher takes any status but 0 for a crash, and stops or restarts the other processes.
-    raise Exit(1 if outcome.failures and processes.count == 1 else 0)
-
-
-def usual_recipe(start: str | None) -> str:
-    return "adapt" if start else "small"
-
-
-def require_training() -> None:
-    require_extra("train", "Training", "torch", "transformers", "onnxscript")
-
-
-def setting_of(processes: "Processes", encoder: Path | None, cache: bool) -> "Setting":
-    """Only the main process speaks."""
     from sightly.cli.counting import counting
-    from sightly.names import printable
-    from sightly.training.preparation import Setting
+    from sightly.ratings.scales import parse_scale
+    from sightly.training import trainer
+    from sightly.training.tokens import unwatched
 
-    if not processes.is_main:
-        return Setting(processes, encoder, cache)
-    return Setting(
-        processes, encoder, cache, lambda text: echo(printable(text), err=True), counting
-    )
+    is_main, is_alone = os.environ.get("RANK", "0") == "0", os.environ.get("WORLD_SIZE", "1") == "1"
+    try:
+        result = trainer.train(
+            labels,
+            output,
+            start=start,
+            recipe=recipe,
+            changes=changes or (),
+            images=images,
+            scale=None if scale is None else parse_scale(scale),
+            group=group,
+            rater=rater,
+            attributes=attribute or (),
+            split=split,
+            test_list=test_list,
+            resume=resume,
+            overwrite=overwrite,
+            device=device,
+            threads=threads,
+            encoder=encoder,
+            cache=cache,
+            progress=counting if is_main else unwatched,
+        )
+    except KeyboardInterrupt:
+        echo("sightly: interrupted; add --resume to go on", err=True)
+        raise Exit(130) from None
+    if is_main and result.validation is not None:
+        echo(result.validation)
+    # A launcher takes any status but 0 for a crash, and stops or restarts the other processes.
+    raise Exit(1 if result.failures and is_alone else 0)

@@ -12,7 +12,7 @@ from sightly.evaluation.predictions import Predictions
 from sightly.ratings import metrics
 from sightly.ratings.distributions import rebin
 from sightly.ratings.scales import Scale, describe
-from sightly.ratings.table import Output, Ratings
+from sightly.ratings.table import RatedOutput, Ratings
 
 BANDS = 5
 FEWEST_IMAGES = 3
@@ -84,7 +84,7 @@ class Evaluation:
     notes: list[str]
 
 
-def compared_output(ratings: Ratings, output: str) -> Output:
+def compared_output(ratings: Ratings, output: str) -> RatedOutput:
     """The labels of the same name as the model's output, or else their score."""
     return ratings.output(output) if output in ratings.names else ratings.score
 
@@ -95,7 +95,7 @@ def usual_threshold(scale: Scale) -> float:
 
 
 def pairs(
-    predictions: Predictions, labels: Output
+    predictions: Predictions, labels: RatedOutput
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64]]:
     """Which images have both, their predictions on the labels' scale, and their ratings."""
     both = labels.known & ~np.isnan(predictions.mean)
@@ -161,13 +161,13 @@ def _bands(predicted: NDArray[np.float64], rated: NDArray[np.float64], scale: Sc
     return bands
 
 
-def _correlation(predicted: NDArray[np.float64], labels: Output) -> Correlation:
+def _correlation(predicted: NDArray[np.float64], labels: RatedOutput) -> Correlation:
     both = labels.known & ~np.isnan(predicted)
     x, y = predicted[both], labels.mean[both]
     return Correlation(labels.name, len(x), metrics.srcc(x, y), metrics.plcc(x, y))
 
 
-def _overlap(ratings: Ratings, predictions: Predictions, labels: Output) -> Overlap | None:
+def _overlap(ratings: Ratings, predictions: Predictions, labels: RatedOutput) -> Overlap | None:
     if predictions.trained_on is None:
         return None
     unseen = np.where(predictions.trained_on, np.nan, predictions.mean)
@@ -192,7 +192,7 @@ def _too_few(count: int, failures: list[Failure]) -> str:
     return f"{message}. {len(failures):,} failed, the first being {first.path}: {first.error}{hint}"
 
 
-def _caveats(predictions: Predictions, labels: Output) -> list[str]:
+def _caveats(predictions: Predictions, labels: RatedOutput) -> list[str]:
     notes = []
     if predictions.scale != labels.scale:
         notes.append(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sightly.errors import SightlyError
 from sightly.ratings.distributions import moments, spread
 from sightly.ratings.scales import Scale, bins_of, describe, even_bins, infer_scale
-from sightly.ratings.table import Output
+from sightly.ratings.table import RatedOutput
 from sightly.sheets import Sheet
 
 MOST_VOTE_COLUMNS = 101
@@ -25,7 +25,7 @@ def vote_columns(sheet: Sheet) -> dict[str, dict[float, str]]:
     return {output: dict(sorted(columns.items())) for output, columns in found.items()}
 
 
-def read_output(sheet: Sheet, name: str, scale: Scale | None, likely: Scale | None) -> Output:
+def read_output(sheet: Sheet, name: str, scale: Scale | None, likely: Scale | None) -> RatedOutput:
     """Votes are taken where a row has them, and otherwise its mean and deviation."""
     columns = vote_columns(sheet).get(name)
     if columns is None:
@@ -38,7 +38,7 @@ def read_output(sheet: Sheet, name: str, scale: Scale | None, likely: Scale | No
         mean = sheet.numbers(name)
         bins = bins_of(scale or _guess_scale(sheet, name, mean, likely))
         std, target = _around_means(sheet, name, mean, bins)
-        return Output(name, bins, mean, std, target.astype(np.float32), False, scale is None)
+        return RatedOutput(name, bins, mean, std, target.astype(np.float32), False, scale is None)
 
     bins = _vote_bins(sheet, columns, scale)
     target = _shares(sheet, list(columns.values()))
@@ -50,7 +50,7 @@ def read_output(sheet: Sheet, name: str, scale: Scale | None, likely: Scale | No
         std[stated], target[stated] = _around_means(rest, name, mean[stated], bins)
     counted = bool(np.isnan(mean[stated]).all())
     # Rounding in the sum must not tell apart two images whose votes have the same mean.
-    return Output(name, bins, mean.round(12), std, target.astype(np.float32), counted)
+    return RatedOutput(name, bins, mean.round(12), std, target.astype(np.float32), counted)
 
 
 def refuse(sheet: Sheet, name: str, wrong: NDArray[Any], problem: str) -> None:

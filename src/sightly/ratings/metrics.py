@@ -1,6 +1,7 @@
 """How well predictions agree with ratings."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,8 +29,18 @@ def mse(predicted: ArrayLike, rated: ArrayLike) -> float:
 
 def emd(predicted: ArrayLike, rated: ArrayLike) -> float:
     """The paper's earth mover's distance: a root for each image, then the mean over images."""
+    return float(emds(predicted, rated).mean())
+
+
+def emds(predicted: ArrayLike, rated: ArrayLike) -> NDArray[np.float64]:
     gap = np.cumsum(np.subtract(predicted, rated, dtype=np.float64), axis=-1)
-    return float(np.sqrt(np.mean(gap**2, axis=-1)).mean())
+    return np.asarray(np.sqrt(np.mean(gap**2, axis=-1)))
+
+
+def pair_accuracy(predicted: ArrayLike, rated: ArrayLike) -> float:
+    """The share of pairs whose two differences have one sign. A predicted tie is half right."""
+    signs = np.sign(np.multiply(predicted, rated, dtype=np.float64))
+    return float(signs.mean() + 1) / 2 if len(signs) else float("nan")
 
 
 def accuracy(predicted: ArrayLike, rated: ArrayLike, threshold: float) -> float:
@@ -41,7 +52,7 @@ def bootstrap_interval(
     metric: Callable[[ArrayLike, ArrayLike], float],
     predicted: ArrayLike,
     rated: ArrayLike,
-    groups: NDArray[np.object_] | None = None,
+    groups: NDArray[Any] | None = None,
 ) -> tuple[float, float]:
     """The central 95% of `metric` over seeded resamples of the images, or of whole groups."""
     x, y = np.asarray(predicted), np.asarray(rated)
@@ -58,3 +69,19 @@ def bootstrap_interval(
         return float("nan"), float("nan")
     low, high = np.nanpercentile(values, [2.5, 97.5])
     return float(low), float(high)
+
+
+def paired_interval(
+    metric: Callable[[ArrayLike, ArrayLike], float],
+    first: ArrayLike,
+    second: ArrayLike,
+    rated: ArrayLike,
+    groups: NDArray[Any] | None = None,
+) -> tuple[float, float]:
+    """The interval of the first predictor's lead in `metric`, with both on the same resamples."""
+
+    def lead(both: ArrayLike, rated: ArrayLike) -> float:
+        one, other = np.transpose(both)
+        return metric(one, rated) - metric(other, rated)
+
+    return bootstrap_interval(lead, np.column_stack([first, second]), rated, groups)

@@ -12,7 +12,7 @@ from sightly.errors import SightlyError
 from sightly.images.formats import RAW_SUFFIXES, suffix_of
 from sightly.names import path_of
 from sightly.ratings.columns import read_output, refuse, vote_columns
-from sightly.ratings.layouts import Layout, open_labels
+from sightly.ratings.formats import LabelFile, open_labels
 from sightly.ratings.repeats import drop_repeats, pool_raters
 from sightly.ratings.scales import Scale, describe
 from sightly.ratings.splits import Split, choose_split
@@ -21,8 +21,8 @@ from sightly.sheets import Sheet, column_name
 
 
 def read_ratings(
-    labels: Path,
-    images: Path | None = None,
+    labels: str | os.PathLike[str],
+    images: str | os.PathLike[str] | None = None,
     *,
     scale: Scale | None = None,
     likely_scale: Scale | None = None,
@@ -32,7 +32,7 @@ def read_ratings(
     outputs_if_present: Sequence[str] = (),
     split: Split | None = None,
     usual_split: Split = "all",
-    test_list: Path | None = None,
+    test_list: str | os.PathLike[str] | None = None,
 ) -> Ratings:
     """Read and check labels. No image is opened; show the result's `notes` to the user.
 
@@ -47,23 +47,24 @@ def read_ratings(
         raise SightlyError(f"{images} is not a folder")
     if labels.suffix.lower() == ".jpgl":
         labels, test_list, split = _ava_beside(labels), labels, "test"
-    layout = open_labels(labels, None if images is None else Path(images))
-    sheet = layout.sheet
+    file = open_labels(labels, None if images is None else Path(images))
+    sheet = file.sheet
     if len(sheet) == 0:
         raise SightlyError(f"{labels} has a header but no rows")
 
     # Every row is read before any is left out, so that all parts of a file share one scale.
-    scales = {**layout.scales, **({"score": scale} if scale else {})}
-    names = _output_names(layout, outputs, outputs_if_present)
+    scales = {**file.scales, **({"score": scale} if scale else {})}
+    names = _output_names(file, outputs, outputs_if_present)
     ratings = Ratings(
         labels,
-        _image_paths(layout),
+        _image_paths(file),
         sheet.rows,
         tuple(read_output(sheet, name, scales.get(name), likely_scale) for name in names),
-        _groups(layout, group),
+        _groups(file, group),
         _weights(sheet),
+        folder=file.folder,
     )
-    keep, notes = choose_split(layout, split, usual_split, test_list)
+    keep, notes = choose_split(file, split, usual_split, Path(test_list) if test_list else None)
     keep &= _rows_of_rater(sheet, rater)
     rated = np.any([output.known for output in ratings.outputs], axis=0)
     if (nameless := rated & (ratings.images == "")).any():
@@ -97,17 +98,17 @@ def _ava_beside(id_list: Path) -> Path:
     )
 
 
-def _output_names(layout: Layout, asked: Sequence[str], if_present: Sequence[str]) -> list[str]:
-    with_votes = list(vote_columns(layout.sheet))
-    names = ["score", *(name for name in with_votes if name not in layout.attributes)]
+def _output_names(file: LabelFile, asked: Sequence[str], if_present: Sequence[str]) -> list[str]:
+    with_votes = list(vote_columns(file.sheet))
+    names = ["score", *(name for name in with_votes if name not in file.attributes)]
     for name in map(column_name, asked):
-        names += layout.attributes if name == "all" else [name]
-    names += [name for name in if_present if name in with_votes or name in layout.sheet.names]
+        names += file.attributes if name == "all" else [name]
+    names += [name for name in if_present if name in with_votes or name in file.sheet.names]
     return list(dict.fromkeys(names))
 
 
-def _image_paths(layout: Layout) -> NDArray[np.object_]:
-    folder = str(layout.folder)
+def _image_paths(file: LabelFile) -> NDArray[np.object_]:
+    folder = str(file.folder)
 
     def locate(name: str) -> str:
         if name.startswith("file:///"):  # the one way to write a name that is not UTF-8
@@ -118,20 +119,20 @@ def _image_paths(layout: Layout) -> NDArray[np.object_]:
             tidy = name
         return tidy and str(Path(folder, tidy))
 
-    return np.array([locate(name) for name in layout.names], dtype=object)
+    return np.array([locate(name) for name in file.names], dtype=object)
 
 
-def _groups(layout: Layout, column: str | None) -> NDArray[np.object_] | None:
+def _groups(file: LabelFile, column: str | None) -> NDArray[np.object_] | None:
     if column is not None:
-        groups = layout.sheet.words(column_name(column))
+        groups = file.sheet.words(column_name(column))
         # A row with no group is a group of its own.
         return np.array(
-            [group.casefold() or name for group, name in zip(groups, layout.names, strict=True)],
+            [group.casefold() or name for group, name in zip(groups, file.names, strict=True)],
             dtype=object,
         )
-    if layout.kind == "stars" or not RAW_SUFFIXES.isdisjoint(map(suffix_of, layout.names)):
+    if file.kind == "stars" or not RAW_SUFFIXES.isdisjoint(map(suffix_of, file.names)):
         # A RAW and its JPEG are one shot: neither may validate what the other trained.
-        shots = [os.path.splitext(name)[0] for name in layout.names]  # noqa: PTH122 (may be empty)
+        shots = [os.path.splitext(name)[0] for name in file.names]  # noqa: PTH122 (may be empty)
         if len(set(shots)) < len(shots):
             return np.array(shots, dtype=object)
     return None

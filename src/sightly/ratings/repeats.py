@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
 from sightly.ratings.distributions import nearest_bins
-from sightly.ratings.table import Output, Ratings
+from sightly.ratings.table import RatedOutput, Ratings
 
 
 def drop_repeats(ratings: Ratings, raters: NDArray[np.object_] | None = None) -> Ratings:
@@ -53,7 +53,7 @@ def pool_raters(ratings: Ratings, raters: NDArray[np.object_]) -> Ratings:
     )
 
 
-def _pooled(output: Output, image_of_row: NDArray[np.intp], images: int) -> Output:
+def _pooled(output: RatedOutput, image_of_row: NDArray[np.intp], images: int) -> RatedOutput:
     values, image = output.mean[output.known], image_of_row[output.known]
     count = np.bincount(image, minlength=images)
 

@@ -13,7 +13,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
-from sightly.backends.onnx_runtime import CpuEncoder, cpu_batch_size
+from sightly.backends.choice import open_encoder
+from sightly.backends.onnx_runtime import cpu_batch_size
 from sightly.backends.prepared import calibrate
 from sightly.errors import SightlyError
 from sightly.export.binding import parse_graph
@@ -22,8 +23,8 @@ from sightly.files import cache_folder, replacing
 from sightly.models.folder import built_in_models
 from sightly.models.manifest import EncoderSpec, Layer
 from sightly.models.stored_encoder import StoredEncoder
+from sightly.training.views import Pixels
 
-Pixels: TypeAlias = NDArray[np.uint8]
 Tokens: TypeAlias = list[NDArray[np.float16]]  # for each layer, (pictures, tokens, width)
 
 GPU_BATCH = 32
@@ -86,10 +87,10 @@ class FrozenEncoder(StoredEncoder):
 
     def open(self) -> Callable[[Sequence[Pixels]], Tokens]:
         """Load the weights, and return a function whose calls may overlap."""
-        run = self._on_cpu() if self.device == "cpu" else self._in_torch()
+        backend = open_encoder(self, self.device, self.precision)
 
         def encode(pictures: Sequence[Pixels]) -> Tokens:
-            tokens = run(pictures)
+            tokens = [layer.astype(np.float16) for layer in backend.tokens(np.stack(pictures))]
             if not all(np.isfinite(layer).all() for layer in tokens):
                 raise SightlyError(f"the tokens of {self.spec.source} do not fit in 16 bits")
             return tokens
@@ -99,16 +100,6 @@ class FrozenEncoder(StoredEncoder):
     @cached_property
     def token_shapes(self) -> list[tuple[int, int]]:
         return [(self.spec.token_count(layer), self.spec.width) for layer in self.spec.layers]
-
-    def _on_cpu(self) -> Callable[[Sequence[Pixels]], Tokens]:
-        encoder = CpuEncoder(self)
-        return lambda pictures: [x.astype(np.float16) for x in encoder.tokens(np.stack(pictures))]
-
-    def _in_torch(self) -> Callable[[Sequence[Pixels]], Tokens]:
-        from sightly.backends.pytorch import TorchEncoder
-
-        encoder = TorchEncoder(self, self.device, self.precision)
-        return lambda pictures: encoder.predict(np.stack(pictures))
 
 
 def _identity(spec: EncoderSpec, **changes: Any) -> bytes:

@@ -1,6 +1,7 @@
 """From a recipe and rated pictures to cached tokens."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,7 @@ from sightly.models.manifest import HeadSpec
 from sightly.names import printable
 from sightly.network.published import describe_encoder, number_layers
 from sightly.ratings.table import Ratings
-from sightly.training.encoders import FrozenEncoder, Pixels, Tokens
+from sightly.training.encoders import FrozenEncoder, Tokens
 from sightly.training.processes import Processes
 from sightly.training.recipe import EncoderRecipe, Recipe
 from sightly.training.tokens import (
@@ -26,12 +27,16 @@ from sightly.training.tokens import (
     digest_files,
     unwatched,
 )
+from sightly.training.views import Pixels
+
+log = logging.getLogger(__name__)
 
 FEWEST_PICTURES = 10
 CALIBRATION_PICTURES = 32
 CHECKED_PICTURES = 64  # encoded in both int8 and fp32
 MIN_TOKEN_LIKENESS = 0.8
 FAILURES_SHOWN = 10
+WIDEST_ON_CPU = 768  # a run on a GPU tries no wider encoder in int8
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,6 @@ class Setting:
     processes: Processes = field(default_factory=Processes)
     encoder_folder: Path | None = None
     cache: bool = True
-    say: Callable[[str], None] = lambda message: None
     watch: Watch = unwatched
 
 
@@ -66,6 +70,7 @@ def prepare(ratings: Ratings, recipe: Recipe, start: Model | None, setting: Sett
             replace(encoder, device=processes.device),
             paths,
             flip=recipe.training.flip,
+            changes=recipe.training.changes,
             threads=processes.threads,
             digested=(digests, failures),
         )
@@ -75,14 +80,14 @@ def prepare(ratings: Ratings, recipe: Recipe, start: Model | None, setting: Sett
     if tokens.encoder.precision == "int8" and not processes.from_main(
         lambda: _alike(in_both_precisions(encoder, tokens, failures))
     ):
-        setting.say("This encoder does not stand int8, so the model will use fp32.")
+        log.warning("This encoder does not stand int8, so the model will use fp32.")
         encoder = replace(encoder, calibration=None)
         tokens = cache_of(encoder)
 
     needed, free = tokens.missing_bytes(), tokens.free_bytes()
     tokens.store = setting.cache and all(processes.gather(needed <= free))
     if setting.cache and not tokens.store:
-        setting.say(
+        log.warning(
             f"The token cache needs {needed / 1e9:,.1f} GB and {tokens.root} has {free / 1e9:,.1f} "
             "GB to spare, so the encoder runs in every epoch. SIGHTLY_CACHE names another place."
         )
@@ -96,13 +101,13 @@ def prepare(ratings: Ratings, recipe: Recipe, start: Model | None, setting: Sett
     return Prepared(recipe, encoder, HeadSpec(**shape), tokens, dict(sorted(failures.items())))
 
 
-def tell_failures(ratings: Ratings, failures: Failures, setting: Setting) -> None:
+def tell_failures(ratings: Ratings, failures: Failures) -> None:
     if failures:
-        setting.say(f"Left out {len(failures):,} of {len(ratings):,} pictures that cannot be read:")
+        log.warning(f"Left out {len(failures):,} of {len(ratings):,} pictures that cannot be read:")
     for index in list(failures)[:FAILURES_SHOWN]:
-        setting.say(f"  {ratings.images[index]} ({ratings.where(index)}): {failures[index]}")
+        log.warning(f"  {ratings.images[index]} ({ratings.where(index)}): {failures[index]}")
     if len(failures) > FAILURES_SHOWN:
-        setting.say(f"  and {len(failures) - FAILURES_SHOWN:,} more")
+        log.warning(f"  and {len(failures) - FAILURES_SHOWN:,} more")
 
 
 def in_both_precisions(
@@ -144,7 +149,7 @@ def _resolve(
     change, wanted, head = msgspec.structs.replace, recipe.encoder, recipe.head
     if start is not None:
         if wanted.source or head.reads:
-            setting.say(
+            log.warning(
                 "The encoder and the head's shape are the starting model's, not the recipe's."
             )
         encoder = FrozenEncoder.of(start, setting.encoder_folder)
@@ -162,7 +167,8 @@ def _resolve(
         encoder = FrozenEncoder.of(load_model(wanted.model), setting.encoder_folder)
         head = change(head, reads=number_layers(encoder.spec, head.reads or encoder.spec.layers))
     _check_reads(head, encoder)
-    if not wanted.int8:
+    cheap = encoder.calibration is not None and encoder.spec.width <= WIDEST_ON_CPU
+    if not (wanted.int8 and (cheap or setting.processes.device == "cpu")):
         encoder = replace(encoder, calibration=None)
     else:
         encoder = encoder.calibrated(_calibration_pictures(ratings, encoder))

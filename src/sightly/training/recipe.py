@@ -15,7 +15,7 @@ RECIPES = Path(__file__).parent / "recipes"
 RECIPE_VERSION = 1
 
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
-Share = Annotated[float, Meta(ge=0, lt=1)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
 
 
 class EncoderRecipe(Spec, frozen=True, kw_only=True):
@@ -46,16 +46,23 @@ class Training(Spec, frozen=True, kw_only=True):
     schedule: Literal["steps", "cosine", "constant"] = "steps"
     step_epochs: Positive = 2
     step_factor: Amount = 0.1
-    warm_up: Share = 0.0  # of all steps
+    warm_up: Fraction = 0.0  # of all steps
     clip: Amount = 0.0  # the largest norm of a gradient; zero leaves it alone
-    average: Share = 0.0  # how much of a moving average of the weights stays at each step
+    average: Fraction = 0.0  # the decay of an exponential moving average (EMA) of the weights
     flip: bool = True
     extremes: Annotated[float, Meta(ge=0, le=1)] = 0.0  # a score's weight is its rarity to this
-    validation: Share = 0.0
+    validation: Fraction = 0.0
     keep: Literal["best", "last"] = "last"
     refit: bool = False  # train again on every picture, up to the epoch that validation chose
     precision: Literal["auto", "fp32", "mixed"] = "auto"
     checkpoint_seconds: Amount = 120.0
+    crops: Annotated[int, Meta(ge=0, le=64)] = 0  # random crops of each picture, after a resize
+    pad: bool = False  # also show each picture padded to a square
+
+    @property
+    def changes(self) -> list[str]:
+        """Those of `View`, of which each epoch draws one for each picture."""
+        return ["", *(f"crop{n + 1}" for n in range(self.crops)), *["padded"] * self.pad]
 
 
 class Recipe(Spec, frozen=True, kw_only=True):
@@ -89,6 +96,18 @@ def recipe_text(recipe: Recipe) -> bytes:
     for table in ("encoder", "head"):  # TOML has no way to write None
         tables[table] = {key: value for key, value in tables[table].items() if value is not None}
     return msgspec.toml.encode(tables)
+
+
+def without_paths(recipe: Recipe) -> Recipe:
+    """With each folder that is named by its whole path named by its last part."""
+
+    def shortened(table: Any, *keys: str) -> Any:
+        paths = {key: Path(getattr(table, key) or "") for key in keys}
+        whole = {key: path.name for key, path in paths.items() if path.is_absolute()}
+        return msgspec.structs.replace(table, **whole)
+
+    encoder, head = shortened(recipe.encoder, "source", "model"), shortened(recipe.head, "bert")
+    return msgspec.structs.replace(recipe, encoder=encoder, head=head)
 
 
 def _fields(name: str | os.PathLike[str], folder: Path, seen: tuple[Path, ...]) -> dict[str, Any]:

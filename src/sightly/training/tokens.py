@@ -8,10 +8,14 @@ Each layer of each view of a picture is one file of bare fp16, named by the pict
 Runs can therefore share the cache at any time, and any part of it can be deleted between runs.
 """
 
+import logging
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from copy import copy
 from functools import cache, partial
+from itertools import repeat
 from math import prod
 from pathlib import Path
 from threading import Lock
@@ -23,10 +27,12 @@ from numpy.typing import NDArray
 from sightly.cores import usable_cores
 from sightly.errors import ImageError, SightlyError
 from sightly.files import cache_folder
-from sightly.images.decode import pixels_of
 from sightly.images.digest import content_digest
 from sightly.ordered import ordered_map
-from sightly.training.encoders import FrozenEncoder, Pixels, Tokens
+from sightly.training.encoders import FrozenEncoder, Tokens
+from sightly.training.views import Pixels, View, changed_pixels
+
+log = logging.getLogger(__name__)
 
 TOKENS_VERSION = 2  # raise it whenever the same file comes to give other pixels or tokens
 SPARE_BYTES = 2 * 10**9  # left free for the model, its checkpoints and other programs
@@ -68,19 +74,22 @@ class TokenCache:
         paths: Sequence[str],
         *,
         flip: bool = False,
+        changes: Sequence[str] = ("",),
         threads: int | None = None,
         digested: tuple[NDArray[np.uint64], Failures] | None = None,
     ) -> None:
         self.encoder, self.paths, self.store = encoder, paths, True
         self.threads = threads or usable_cores()
         self.digests, self._unreadable = digested or digest_files(paths, self.threads)
-        self.views = (False, True) if flip else (False,)
+        self.views = [View(change, bool(side)) for change in changes for side in range(1 + flip)]
         self.root = cache_folder("tokens")
         self._folders = [
             self.root / f"v{TOKENS_VERSION}-{encoder.key(layer)}" for layer in encoder.spec.layers
         ]
         self._sizes = [2 * prod(shape) for shape in encoder.token_shapes]
         self._open, self._opening = cache(encoder.open), Lock()
+        self._written: list[tuple[int, View]] = []
+        self._write_error: OSError | None = None
 
     def missing_bytes(self) -> int:
         readable = (i for i in range(len(self.paths)) if i not in self._unreadable)
@@ -88,6 +97,13 @@ class TokenCache:
 
     def free_bytes(self) -> int:
         return max(shutil.disk_usage(self.root).free - SPARE_BYTES, 0)
+
+    def of_rows(self, rows: list[int], change: str = "") -> "TokenCache":
+        """One view of some of the pictures, on the encoder that is already open."""
+        part = copy(self)
+        part.paths, part.digests = [self.paths[row] for row in rows], self.digests[rows]
+        part.views, part._unreadable, part._written = [View(change)], {}, []
+        return part
 
     def fill(self, indices: Indices | None = None, watch: Watch = unwatched) -> Failures:
         """Encode the pictures that are not cached yet. Return those that cannot be read."""
@@ -99,19 +115,28 @@ class TokenCache:
         done = ordered_map(self._fill_batch, batches, self.threads, ahead=4)
         for failed in watch(done, len(batches), "Encoding" if self.store else "Checking"):
             failures |= failed
+        if self._write_error is not None:
+            self._give_up(self._write_error)
         return failures
 
-    def read(self, indices: Indices, flipped: NDArray[np.bool_] | None = None) -> Tokens:
+    def read(
+        self,
+        indices: Indices,
+        flipped: NDArray[np.bool_] | None = None,
+        changes: Iterable[str] | None = None,
+    ) -> Tokens:
+        """For each layer, (pictures, tokens, width). Raises SightlyError for an unreadable one."""
         tokens = [np.empty((len(indices), *s), np.float16) for s in self.encoder.token_shapes]
         flips = np.zeros(len(indices), bool) if flipped is None else flipped
+        views = list(map(View, repeat("") if changes is None else changes, map(bool, flips)))
         absent = [
             row
-            for row, (index, flip) in enumerate(zip(indices, flips, strict=True))
-            if not self._load(index, flip, [layer[row] for layer in tokens])
+            for row, (index, view) in enumerate(zip(indices, views, strict=True))
+            if not self._load(index, view, [layer[row] for layer in tokens])
         ]
 
         def compute(rows: list[int]) -> None:
-            pictures = [self._view(indices[row], flips[row]) for row in rows]
+            pictures = [self._view(indices[row], views[row]) for row in rows]
             for layer, computed in zip(tokens, self._encode(pictures), strict=True):
                 layer[rows] = computed
 
@@ -122,52 +147,69 @@ class TokenCache:
 
     def _fill_batch(self, indices: list[int]) -> Failures:
         failures: Failures = {}
-        views: dict[tuple[int, bool], Pixels] = {}
+        pictures: dict[tuple[int, View], Pixels] = {}
         for index in indices:
-            flips = self._missing_views(index)  # another process may have come first
+            pixels = cache(partial(self._pixels, index))
             try:
-                pixels = cache(
-                    partial(pixels_of, self.paths[index], self.encoder.spec.preprocessing)
-                )
-                views |= {(index, flip): _flipped(pixels(), flip) for flip in flips}
+                for view in self._missing_views(index):  # another process may have come first
+                    pictures[index, view] = _flipped(pixels(view.change), view.flip)
             except (ImageError, OSError) as error:
-                failures[index] = str(error)
-        if views and self.store:
-            for (index, flip), *layers in zip(
-                views, *self._encode(list(views.values())), strict=True
-            ):
-                for file, layer in zip(self._files(index, flip), layers, strict=True):
-                    _write(file, layer)
+                failures[index] = getattr(error, "strerror", None) or str(error)
+        if pictures and self.store and self._write_error is None:
+            tokens = self._encode(list(pictures.values()))
+            try:
+                for key, *layers in zip(pictures, *tokens, strict=True):
+                    self._written.append(key)
+                    for file, layer in zip(self._files(*key), layers, strict=True):
+                        _write(file, layer)
+            except OSError as error:
+                self._write_error = error
         return failures
+
+    def _give_up(self, error: OSError) -> None:
+        """A quota does not show in the free space. The model may need the room that this took."""
+        log.warning(
+            f"The token cache in {self.root} cannot be written ({error.strerror}), so the encoder "
+            "runs in every epoch. SIGHTLY_CACHE names another place."
+        )
+        self.store, self._write_error = False, None
+        while self._written:
+            for file in self._files(*self._written.pop()):
+                with suppress(OSError):
+                    file.unlink()
 
     def _encode(self, pictures: Sequence[Pixels]) -> Tokens:
         with self._opening:
             encode = self._open()
         return encode(pictures)
 
-    def _view(self, index: int, flip: bool) -> Pixels:
+    def _pixels(self, index: int, change: str) -> Pixels:
+        wanted = self.encoder.spec.preprocessing
+        return changed_pixels(self.paths[index], wanted, change, int(self.digests[index]))
+
+    def _view(self, index: int, view: View) -> Pixels:
         try:
-            return _flipped(pixels_of(self.paths[index], self.encoder.spec.preprocessing), flip)
+            return _flipped(self._pixels(index, view.change), view.flip)
         except (ImageError, OSError) as error:
             raise SightlyError(f"{self.paths[index]} cannot be read: {error}") from error
 
-    def _files(self, index: int, flip: bool) -> list[Path]:
-        name = f"{self.digests[index]:016x}{'-flipped' if flip else ''}"
+    def _files(self, index: int, view: View) -> list[Path]:
+        name = f"{self.digests[index]:016x}{view.suffix}"
         return [folder / name[:2] / name for folder in self._folders]
 
-    def _missing_views(self, index: int) -> list[bool]:
+    def _missing_views(self, index: int) -> list[View]:
         return [
-            flip
-            for flip in self.views
+            view
+            for view in self.views
             if not all(
                 file.is_file() and file.stat().st_size == size
-                for file, size in zip(self._files(index, flip), self._sizes, strict=True)
+                for file, size in zip(self._files(index, view), self._sizes, strict=True)
             )
         ]
 
-    def _load(self, index: int, flip: bool, layers: list[NDArray[np.float16]]) -> bool:
+    def _load(self, index: int, view: View, layers: list[NDArray[np.float16]]) -> bool:
         try:
-            for file, layer in zip(self._files(index, flip), layers, strict=True):
+            for file, layer in zip(self._files(index, view), layers, strict=True):
                 with file.open("rb") as stream:
                     if stream.readinto(layer.data) != layer.nbytes:
                         return False
@@ -177,12 +219,15 @@ class TokenCache:
 
 
 def _flipped(pixels: Pixels, flip: bool) -> Pixels:
-    return np.ascontiguousarray(pixels[:, ::-1]) if flip else pixels
+    return np.ascontiguousarray(pixels[:, ::-1] if flip else pixels)
 
 
 def _write(file: Path, tokens: NDArray[np.float16]) -> None:
     # Not synced: a file that a power cut leaves short is known by its size, and made again.
     file.parent.mkdir(parents=True, exist_ok=True)
     partial_file = file.with_name(f".{secrets.token_hex(6)}.partial")
-    partial_file.write_bytes(tokens.data)
-    partial_file.replace(file)
+    try:
+        partial_file.write_bytes(tokens.data)
+        partial_file.replace(file)
+    finally:
+        partial_file.unlink(missing_ok=True)

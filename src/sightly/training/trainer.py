@@ -1,29 +1,31 @@
 """Ratings in, a model folder out."""
 
 import csv
-import hashlib
+import io
+import logging
 import math
-from dataclasses import dataclass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import msgspec
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from sightly.backends.choice import MIN_INT8_AGREEMENT
-from sightly.export.packaging import write_model
-from sightly.models.folder import Model
-from sightly.models.manifest import Manifest, Reference
-from sightly.names import printable
-from sightly.network.head import Head
+from sightly.backends.heads import open_head
+from sightly.errors import install_hint, require_extra
+from sightly.models.folder import Model, load_model
+from sightly.models.stored_head import StoredHead
+from sightly.names import cell_of, printable
 from sightly.ratings.metrics import srcc
+from sightly.ratings.read import read_ratings
+from sightly.ratings.scales import Scale
+from sightly.ratings.splits import Split
 from sightly.ratings.table import Ratings
-from sightly.training.destination import LEFT_OUT, RECIPE, Destination
-from sightly.training.examples import Rows
+from sightly.training.features import scores_of
 from sightly.training.learning import Learned, Learner
-from sightly.training.loop import apply
 from sightly.training.preparation import (
     Prepared,
     Setting,
@@ -31,175 +33,216 @@ from sightly.training.preparation import (
     prepare,
     tell_failures,
 )
-from sightly.training.processes import Processes
-from sightly.training.recipe import Recipe, recipe_text
-from sightly.training.tokens import Failures, TokenCache
-from sightly.training.verdict import Verdict, judge
+from sightly.training.processes import joined
+from sightly.training.publishing import publish
+from sightly.training.recipe import Recipe, load_recipe, recipe_text, without_paths
+from sightly.training.run_folder import CURVES, LEFT_OUT, RECIPE, RunFolder
+from sightly.training.tokens import Failures, Watch, unwatched
+from sightly.training.validation import Validation, validate
+
+log = logging.getLogger(__name__)
+
+PathName: TypeAlias = str | os.PathLike[str]
 
 REFERENCE_PICTURES = 5000
-QUANTILES = 101
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
+    folder: Path
     pictures: int
     epoch: int
     ridge_share: float
-    verdict: Verdict | None
-    failures: Failures
+    validation: Validation | None
+    failures: dict[str, str]  # the cause, by the path of each picture that was left out
 
     def __str__(self) -> str:
-        epoch = f"epoch {self.epoch}"
-        if self.ridge_share:
-            mixed = f"{epoch} with {self.ridge_share:.0%} of the closed form"
-            epoch = "the closed form alone" if self.ridge_share == 1 else mixed
-        return f"{self.pictures:,} pictures, {epoch}"
+        kept = f"epoch {self.epoch}"
+        if self.ridge_share == 1 or not self.epoch:
+            kept = "the closed form alone" if self.ridge_share else kept
+        elif self.ridge_share:
+            kept += f" with {self.ridge_share:.0%} of the closed form"
+        return f"{self.pictures:,} pictures, {kept}"
 
 
 def train(
-    ratings: Ratings,
-    recipe: Recipe,
-    destination: Destination,
-    start: Model | None = None,
-    setting: Setting | None = None,
-) -> Outcome:
-    """Train a model, from nothing or from `start`. With several processes, each calls this."""
-    setting = setting or Setting()
-    processes = setting.processes
-    processes.from_main(destination.check)
-    prepared = prepare(ratings, recipe, start, setting)
-    tell_failures(ratings, prepared.failures, setting)
-    learner = Learner(ratings, prepared, start, setting, destination.work)
-    try:
-        if processes.from_main(lambda: destination.begin(_fingerprint(learner))):
-            setting.say(f"Resuming the run in {destination.folder}.")
-        learned = learner.learn()
-        if prepared.recipe.head.stored_as == "fp16":
-            learned.head.half().float()  # what follows describes the head as it is stored
-        verdict = _verdict(learner, learned)
-        sample = np.random.default_rng(0).permutation(learned.trained)[:REFERENCE_PICTURES]
-        scores = _scores(learned.head, learned.outputs[0].bins, prepared.tokens, sample, processes)
-        processes.from_main(lambda: _write(learner, learned, verdict, scores, destination))
-    finally:
-        destination.release()
-    return Outcome(
-        len(learned.trained), learned.epoch, learned.ridge_share, verdict, prepared.failures
-    )
+    labels: PathName | Ratings,
+    output: PathName,
+    *,
+    start: PathName | None = None,
+    recipe: PathName | Recipe | None = None,
+    changes: Sequence[str] = (),
+    images: PathName | None = None,
+    scale: Scale | None = None,
+    group: str | None = None,
+    rater: str | None = None,
+    attributes: Sequence[str] = (),
+    split: Split | None = None,
+    test_list: PathName | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+    encoder: PathName | None = None,
+    cache: bool = True,
+    progress: Watch = unwatched,
+) -> TrainingResult:
+    """Train a model on `labels` and write it to the folder `output`, as `sightly train` does.
+
+    Args:
+        labels: A label file, a folder of starred photos, or what `read_ratings` returned.
+        start: The model to adapt, as in `--from`.
+        recipe: A recipe's name or file, with `changes` such as "training.epochs=20".
+        images, scale, group, rater, attributes, split, test_list: How a label file is read.
+        resume, overwrite: What to do with an unfinished run or a model in `output`.
+        device, threads: Where to run. Under `torchrun`, each process calls this.
+        encoder: A folder with the encoder's weights, in place of the hub.
+        cache: Whether to keep encoded pictures on disk.
+        progress: Wraps each long loop, given its items, their number and a title.
+
+    Raises:
+        SightlyError: For unusable labels, recipe or folder. Unreadable pictures are left out.
+    """
+    model = load_model(start) if start else None
+    if not isinstance(recipe, Recipe):
+        recipe = load_recipe(recipe, changes) if recipe else _usual_recipe(model, changes)
+    require_libraries(recipe, model)
+    target = RunFolder(Path(output), overwrite=overwrite, resume=resume)
+    target.check()
+
+    def read() -> Ratings:
+        if isinstance(labels, Ratings):
+            return labels
+        ratings = read_ratings(
+            labels,
+            images,
+            scale=scale,
+            group=group,
+            rater=rater,
+            outputs=attributes,
+            outputs_if_present=[each.name for each in model.manifest.outputs] if model else (),
+            split=split,
+            usual_split="train",
+            test_list=test_list,
+        )
+        for note in ratings.notes:
+            log.info(note)
+        return ratings
+
+    with joined(device, threads) as processes:
+        setting = Setting(processes, None if encoder is None else Path(encoder), cache, progress)
+        ratings = processes.from_main(read)
+        prepared = prepare(ratings, recipe, model, setting)
+        tell_failures(ratings, prepared.failures)
+        result = run(Learner(ratings, prepared, model, setting, target.work), target)
+        log.info(f"Wrote {output}: {result}.")
+    return result
 
 
-def _scores(
-    head: Head, bins: tuple[float, ...], tokens: TokenCache, rows: Rows, processes: Processes
-) -> NDArray[np.float64]:
-    shares = apply(head.to(processes.device), tokens, rows, processes)[0]
-    return np.asarray(shares @ np.array(bins))
-
-
-def _fingerprint(learner: Learner) -> str:
-    prepared, examples = learner.prepared, learner.examples
-    encoder = prepared.tokens.encoder
-    settings = msgspec.structs.replace(prepared.recipe.training, checkpoint_seconds=0)
-    described = [
-        settings,
-        prepared.recipe.head,
-        learner.outputs,
-        [encoder.key(layer) for layer in encoder.spec.layers],
-        learner.start and learner.start.fingerprint,
-    ]
-    digest = hashlib.sha256(msgspec.json.encode(described))
-    rated = [output.target for output in learner.ratings.outputs]
-    for array in (prepared.tokens.digests, learner.groups, examples.weights, *rated):
-        digest.update(np.asarray(array).tobytes())
-    return digest.hexdigest()
-
-
-def _verdict(learner: Learner, learned: Learned) -> Verdict | None:
-    score, start, tokens = learner.ratings.score, learner.start, learner.prepared.tokens
-    known = score.known[learned.validated]
-    if not known.any():
-        return None
-    rows = learned.validated[known]
-    predicted = learned.predictions[0][known] @ np.array(score.bins)
+def require_libraries(recipe: Recipe, start: Model | None) -> None:
+    """Only the closed form on a model's own head does without them."""
     if start is None:
-        return judge(predicted, score.mean[rows], learned.groups[rows])
-    bins = start.manifest.outputs[0].bins
-    before = _scores(Head.of(start), bins, tokens, rows, learner.setting.processes)
-    seen = int(np.isin(tokens.digests[rows], start.training_digests).sum())
-    return judge(predicted, score.mean[rows], learned.groups[rows], before, seen)
+        require_extra("train", "Training", "torch", "transformers", "onnxscript")
+    elif recipe.training.epochs:
+        require_extra("train", "Gradient descent", "torch")
 
 
-def _int8_agreement(learned: Learned, prepared: Prepared) -> float | None:
+def run(learner: Learner, target: RunFolder) -> TrainingResult:
+    processes, prepared = learner.processes, learner.prepared
+    try:
+        if processes.from_main(lambda: target.begin(learner.fingerprint)):
+            log.info(f"Resuming the run in {target.folder}.")
+        learned = learner.learn()
+        # What follows describes the head as it is stored.
+        stored = np.float16 if prepared.recipe.head.stored_as == "fp16" else np.float32
+        head = _cast(_cast(learned.head, stored), np.float32)
+        validation = validate(learner, learned)
+        sample = np.random.default_rng(0).permutation(learned.trained)[:REFERENCE_PICTURES]
+        scores = scores_of(head, prepared.tokens, sample, processes)
+        processes.from_main(
+            lambda: publish(
+                target,
+                _cast(head, stored),
+                prepared.encoder,
+                learner.start,
+                scores=scores,
+                digests=prepared.tokens.digests[learner.rows],  # those held out chose the epoch
+                int8_agreement=_int8_agreement(head, prepared),
+                facts=_facts(learner, learned, validation),
+                records=_records(learner),
+            )
+        )
+    finally:
+        target.release()
+    failures = {learner.ratings.images[index]: cause for index, cause in prepared.failures.items()}
+    figures = len(learned.trained), learned.epoch, learned.ridge_share
+    return TrainingResult(target.folder, *figures, validation, failures)
+
+
+def _usual_recipe(start: Model | None, changes: Sequence[str]) -> Recipe:
+    if start is None or find_spec("torch"):
+        return load_recipe("adapt" if start else "small", changes)
+    log.info(f"Solving the closed form. To go on by gradient descent, {install_hint('train')}.")
+    return load_recipe("adapt", ["training.epochs=0", *changes])
+
+
+def _cast(head: StoredHead, dtype: Any) -> StoredHead:
+    return replace(head, weights={name: w.astype(dtype) for name, w in head.weights.items()})
+
+
+def _int8_agreement(head: StoredHead, prepared: Prepared) -> float | None:
     if prepared.encoder.calibration is None:
         return None
     if not (both := in_both_precisions(prepared.encoder, prepared.tokens, prepared.failures)):
         return None
-    with torch.inference_mode():
-        head = learned.head.cpu()
-        shares = [head([torch.from_numpy(layer).float() for layer in tokens])[0] for tokens in both]
-    agreement = srcc(*(each.numpy() @ learned.outputs[0].bins for each in shares))
-    return None if math.isnan(agreement) else round(agreement, 4)
-
-
-def _write(
-    learner: Learner,
-    learned: Learned,
-    verdict: Verdict | None,
-    scores: NDArray[np.float64],
-    destination: Destination,
-) -> None:
-    ratings, prepared, start = learner.ratings, learner.prepared, learner.start
-    agreement = _int8_agreement(learned, prepared)
-    if agreement is not None and agreement < MIN_INT8_AGREEMENT:
-        learner.setting.say(
+    run = open_head(head)
+    agreement = srcc(*(run(tokens)[1] @ head.outputs[0].bins for tokens in both))
+    if agreement < MIN_INT8_AGREEMENT:
+        log.warning(
             f"Its int8 and fp32 scores agree at an SRCC of only {agreement:.3f}, so on a CPU it "
             "will score in fp32, which is slower."
         )
-    manifest = Manifest(
-        encoder=prepared.encoder.spec,
-        head=learned.head.spec,
-        outputs=learned.outputs,
-        reference=Reference(
-            description="the pictures that the model was trained on",
-            quantiles=tuple(
-                float(f"{score:.6g}") for score in np.quantile(scores, np.linspace(0, 1, QUANTILES))
-            ),
-        ),
-        int8_agreement=agreement,
-        trained_on=_provenance(learner, learned, verdict),
-    )
-    digests = prepared.tokens.digests[learner.rows]  # those held out chose the epoch
-    if start is not None:
-        digests = np.concatenate([digests, start.training_digests])
-    dtype = torch.float16 if prepared.recipe.head.stored_as == "fp16" else torch.float32
-    write_model(destination.staged, manifest, learned.head, digests, prepared.encoder, dtype)
-    (destination.staged / RECIPE).write_bytes(recipe_text(prepared.recipe))
-    if prepared.failures:
-        _list_failures(destination.staged / LEFT_OUT, ratings, prepared.failures)
-    destination.publish()
+    return None if math.isnan(agreement) else round(agreement, 4)
 
 
-def _provenance(learner: Learner, learned: Learned, verdict: Verdict | None) -> dict[str, Any]:
+def _facts(learner: Learner, learned: Learned, validation: Validation | None) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "labels": printable(learner.ratings.source.resolve().name),
         "pictures": len(learned.trained),
         "left_out": len(learner.prepared.failures),
-        "tokens": learner.prepared.tokens.encoder.precision,
+        "tokens": learner.tokens.encoder.precision,
         "epoch": learned.epoch,
         "ridge_share": learned.ridge_share,
+        "run": learner.fingerprint,
     }
-    if verdict is not None:
-        facts["validation"] = {"pictures": verdict.pictures, "srcc": round(verdict.srcc, 4)}
-    if (start := learner.start) is not None:
-        facts["started_from"] = {
-            "model": printable(start.folder.name),
-            "fingerprint": start.fingerprint,
-            "trained_on": start.manifest.trained_on,
-        }
+    if validation is not None:
+        figures = {name.lower(): round(value, 4) for name, value in validation.figures.items()}
+        facts["validation"] = {validation.unit: validation.count, **figures}
     return facts
 
 
-def _list_failures(path: Path, ratings: Ratings, failures: Failures) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["row", "image", "cause"])
-        for index, cause in failures.items():
-            writer.writerow([ratings.rows[index], printable(ratings.images[index]), cause])
+def _records(learner: Learner) -> dict[str, bytes]:
+    records = {
+        RECIPE: recipe_text(without_paths(learner.prepared.recipe)),
+        CURVES: _table(learner.curves.rows),
+    }
+    if failures := learner.prepared.failures:
+        records[LEFT_OUT] = _left_out(learner.ratings, failures)
+    return records
+
+
+def _left_out(ratings: Ratings, failures: Failures) -> bytes:
+    """Pictures are named as the labels name them, but never by a whole path."""
+    usual = Path(ratings.folder or ratings.source.parent).absolute()
+    rows: list[list[object]] = [["row", "image", "cause"]]
+    for index, cause in failures.items():
+        path = Path(ratings.images[index]).absolute()
+        name = path.relative_to(usual).as_posix() if path.is_relative_to(usual) else path.name
+        rows.append([ratings.rows[index], cell_of(name), cause])
+    return _table(rows)
+
+
+def _table(rows: list[list[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")

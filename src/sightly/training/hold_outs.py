@@ -1,40 +1,16 @@
-"""What the head is to predict for each picture, and which pictures are held out."""
+"""Which pictures are held out for validation."""
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sightly.errors import SightlyError
-from sightly.training.tokens import TokenCache
 
-Rows: TypeAlias = NDArray[np.int64]  # places in `Examples`, and in its token cache
-Shares: TypeAlias = NDArray[np.float32]  # (pictures, bins)
-
-ENOUGH_VALIDATED = (
-    150  # a smaller hold-out is repeated on other pictures, until this many had a turn
-)
-MOST_EXTREME_WEIGHT = 10.0
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    tokens: TokenCache
-    targets: list[Shares]  # for each output; NaN where a picture lacks it
-    weights: NDArray[np.float32]
-
-
-def rarity_weights(scores: NDArray[np.float64], power: float) -> NDArray[np.float64]:
-    """1 for the commonest score, and more by the smoothed rarity of a score to `power`."""
-    known = ~np.isnan(scores)
-    counts, edges = np.histogram(scores[known], 50)
-    density = gaussian_filter1d(counts.astype(float), 3.0, mode="constant")
-    rarity = density.max() / np.interp(scores, (edges[1:] + edges[:-1]) / 2, density)
-    return np.where(known, np.minimum(rarity**power, MOST_EXTREME_WEIGHT), 1.0)
+# A smaller hold-out is repeated on other pictures, until this many have had a turn.
+ENOUGH_VALIDATED = 150
 
 
 def link_groups(digests: NDArray[np.uint64], groups: NDArray[Any] | None) -> NDArray[np.int64]:

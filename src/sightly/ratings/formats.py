@@ -52,7 +52,7 @@ AADB_ATTRIBUTES = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class LabelFile:
     """A sheet with the plain column names, and what its kind of file implies."""
 
     sheet: Sheet
@@ -63,7 +63,7 @@ class Layout:
     scales: Mapping[str, Scale] = field(default_factory=dict)
 
 
-def open_labels(labels: Path, images: Path | None) -> Layout:
+def open_labels(labels: Path, images: Path | None) -> LabelFile:
     if labels.is_dir():
         return _starred_folder(labels)
     text = read_text(labels)
@@ -79,8 +79,8 @@ def open_labels(labels: Path, images: Path | None) -> Layout:
     sheet = _plain_names(sheet)
     if "image" not in sheet.names and "image_id" in sheet.names:
         return _numbered_images(sheet, images, "plain")
-    layout = Layout(sheet, sheet.column("image").to_pylist(), images or labels.parent)
-    return _aadb(layout) if {"colorharmony", "vividcolor"} <= set(sheet.names) else layout
+    file = LabelFile(sheet, sheet.column("image").to_pylist(), images or labels.parent)
+    return _aadb(file) if {"colorharmony", "vividcolor"} <= set(sheet.names) else file
 
 
 def _renamed(sheet: Sheet, names: Mapping[str, str]) -> Sheet:
@@ -106,14 +106,14 @@ def _plain_names(sheet: Sheet) -> Sheet:
     return _renamed(sheet, names)
 
 
-def _numbered_images(sheet: Sheet, images: Path | None, kind: str) -> Layout:
+def _numbered_images(sheet: Sheet, images: Path | None, kind: str) -> LabelFile:
     """AVA and its copies name an image by its number alone."""
     names = [f"{name}.jpg" if name.isdigit() else name for name in sheet.words("image_id")]
     beside = sheet.source.parent
-    return Layout(sheet, names, images or _first_folder(beside / "images", beside), kind)
+    return LabelFile(sheet, names, images or _first_folder(beside / "images", beside), kind)
 
 
-def _para(sheet: Sheet, images: Path | None) -> Layout:
+def _para(sheet: Sheet, images: Path | None) -> LabelFile:
     names = {}
     for name in sheet.names:
         subject, _, part = name.partition("_")
@@ -127,7 +127,7 @@ def _para(sheet: Sheet, images: Path | None) -> Layout:
     else:
         folder = _first_folder(images / "imgs", images)
     outputs = [output for output in PARA_OUTPUTS.values() if output in names.values()]
-    return Layout(
+    return LabelFile(
         _renamed(sheet, names),
         [f"{session}/{name}" for session, name in sessions_and_names],
         folder,
@@ -137,15 +137,15 @@ def _para(sheet: Sheet, images: Path | None) -> Layout:
     )
 
 
-def _aadb(layout: Layout) -> Layout:
-    sheet = _renamed(layout.sheet, AADB_ATTRIBUTES)
+def _aadb(file: LabelFile) -> LabelFile:
+    sheet = _renamed(file.sheet, AADB_ATTRIBUTES)
     attributes = tuple(name for name in sheet.names if name in AADB_ATTRIBUTES.values())
     scales = dict.fromkeys(attributes, (-1.0, 1.0))
     scales |= dict.fromkeys(("score", "repetition", "symmetry"), (0.0, 1.0))
-    return replace(layout, sheet=sheet, kind="AADB", attributes=attributes, scales=scales)
+    return replace(file, sheet=sheet, kind="AADB", attributes=attributes, scales=scales)
 
 
-def _starred_folder(folder: Path) -> Layout:
+def _starred_folder(folder: Path) -> LabelFile:
     from sightly.images.xmp import read_user_rating
     from sightly.sources.walk import find_pictures
 
@@ -160,7 +160,7 @@ def _starred_folder(folder: Path) -> Layout:
     cells = pa.table({"score": [str(count) for count in rated.values()]})
     sheet = Sheet(folder, cells, np.zeros(len(rated), dtype=np.int64))
     names = [os.path.relpath(picture, folder) for picture in rated]
-    return Layout(sheet, names, folder, "stars", scales={"score": (1.0, 5.0)})
+    return LabelFile(sheet, names, folder, "stars", scales={"score": (1.0, 5.0)})
 
 
 def _ava_sheet(text: str, source: Path) -> Sheet:

@@ -3,10 +3,11 @@ run that is resumed, or spread over more processes, sees the same batches."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,24 +15,49 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from sightly.backends.heads import torch_head
 from sightly.errors import SightlyError
+from sightly.models.checkpoint import Checkpoint, HubCheckpoint
+from sightly.models.manifest import OutputSpec
+from sightly.models.stored_head import StoredHead
+from sightly.network.bert import start_from_bert
 from sightly.network.head import Head
-from sightly.network.loss import emd
 from sightly.ordered import ordered_map
-from sightly.training.examples import Examples, Rows, Shares
+from sightly.training.encoders import Tokens
+from sightly.training.features import map_tokens
+from sightly.training.objectives.base import Epoch, Examples, Objective, Rows
+from sightly.training.preparation import Prepared
 from sightly.training.processes import Processes
 from sightly.training.recipe import Training
-from sightly.training.state import State, load_state, save_state
-from sightly.training.tokens import TokenCache, Watch, unwatched
-
-PREDICTION_BATCH = 32
+from sightly.training.solvers.state import State, load_state, save_state
+from sightly.training.tokens import Watch, unwatched
 
 
-class Epoch(NamedTuple):
-    number: int
-    learning_rate: float
-    loss: float
-    predictions: list[Shares]  # for the validation pictures, by output
+@contextmanager
+def contained(processes: Processes) -> Iterator[None]:
+    """Leaves PyTorch's generators and threads as the caller had them."""
+    threads = torch.get_num_threads()
+    # PyTorch counts the machine's cores, whatever share of them a container may use.
+    torch.set_num_threads(processes.most_threads or min(threads, processes.threads))
+    try:
+        with torch.random.fork_rng([processes.device] if "cuda" in processes.device else []):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def new_head(prepared: Prepared, outputs: tuple[OutputSpec, ...]) -> StoredHead:
+    recipe, encoder = prepared.recipe.head, prepared.encoder.spec
+    torch.manual_seed(prepared.recipe.training.seed)
+    head = Head(encoder, prepared.head, outputs)
+    if recipe.bert and head.querying is not None:
+        bert = (
+            Checkpoint(Path(recipe.bert))
+            if Path(recipe.bert).is_dir()
+            else HubCheckpoint(recipe.bert, recipe.bert_revision or "main")
+        )
+        start_from_bert(head.querying, bert)
+    return StoredHead(encoder, prepared.head, outputs, _weights(head))
 
 
 def learning_rate(settings: Training, step: int, steps_per_epoch: int) -> float:
@@ -48,70 +74,25 @@ def learning_rate(settings: Training, step: int, steps_per_epoch: int) -> float:
     return settings.learning_rate * factor
 
 
-def weighted_emd(predicted: Sequence[Tensor], targets: Sequence[Tensor], weights: Tensor) -> Tensor:
-    """Summed over pictures and averaged over outputs. A missing target adds nothing."""
-    losses = [
-        (emd(shares, target.nan_to_num()) * weights * ~target[:, 0].isnan()).sum()
-        for shares, target in zip(predicted, targets, strict=True)
-    ]
-    return torch.stack(losses).mean()
-
-
-def validation_loss(predictions: Sequence[Shares], examples: Examples, rows: Rows) -> float:
-    loss = weighted_emd(
-        [torch.from_numpy(shares) for shares in predictions],
-        [torch.from_numpy(target[rows]) for target in examples.targets],
-        torch.from_numpy(examples.weights[rows]),
-    )
-    return float(loss) / len(rows)
-
-
-def token_batches(
-    tokens: TokenCache, batches: Sequence[tuple[Rows, NDArray[np.bool_] | None]], device: str
-) -> Iterator[list[Tensor]]:
-    """Reads ahead on other threads, so that the disk and the device work at once."""
-    readers = 1 if device == "cpu" else min(tokens.threads, 4)
-    for layers in ordered_map(lambda batch: tokens.read(*batch), batches, readers, ahead=2):
-        yield [torch.from_numpy(layer).to(device).float() for layer in layers]
-
-
-def apply(
-    function: Callable[[list[Tensor]], Sequence[Tensor]],
-    tokens: TokenCache,
-    rows: Rows,
-    processes: Processes,
-) -> list[NDArray[np.float32]]:
-    """`function` of the pictures' tokens, shared out among the processes and joined again."""
-    mine = np.array_split(rows, processes.count)[processes.rank]
-    batches = [
-        (mine[i : i + PREDICTION_BATCH], None) for i in range(0, len(mine), PREDICTION_BATCH)
-    ]
-    with torch.inference_mode():
-        done = [
-            [result.cpu().numpy() for result in function(batch)]
-            for batch in token_batches(tokens, batches, processes.device)
-        ]
-    everyones = [batch for part in processes.gather(done) for batch in part]
-    return [np.concatenate(parts) for parts in zip(*everyones, strict=True)]
-
-
-class Fit:
+class GradientDescent:
     """One head on one split of the pictures."""
 
     def __init__(
         self,
-        head: Head,
-        examples: Examples,
+        start: StoredHead,
+        objective: Objective,
+        prepared: Prepared,
         training: Rows,
         validation: Rows,
-        settings: Training,
         processes: Processes,
     ) -> None:
-        self.examples, self.training, self.validation = examples, training, validation
+        settings = prepared.recipe.training
+        self.start, self.objective, self.tokens = start, objective, prepared.tokens
+        self.training, self.validation = objective.examples(training), validation
         self.settings, self.processes = settings, processes
-        self.steps_per_epoch = math.ceil(len(training) / settings.batch)
-        self.head = head.to(processes.device)
-        self.averaged = deepcopy(self.head) if settings.average else self.head
+        self.steps_per_epoch = math.ceil(len(self.training) / settings.batch)
+        self.head = head = torch_head(start).to(processes.device)
+        self.ema = deepcopy(head) if settings.average else head
         self.best: dict[str, Tensor] = {}
         self.history: list[Epoch] = []  # epoch 0 is the head as it came
         self.step, self.epoch_loss = 0, 0.0
@@ -130,7 +111,7 @@ class Fit:
         checkpoint: Path | None = None,
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
         watch: Watch = unwatched,
-    ) -> Head:
+    ) -> StoredHead:
         """Train up to `epochs` of the schedule, and return the head to keep."""
         if checkpoint and (state := self.processes.from_main(lambda: load_state(checkpoint))):
             self._restore(state)
@@ -152,35 +133,43 @@ class Fit:
         if checkpoint:
             self._save(checkpoint, finished=True)
         if self.best:
-            self.averaged.load_state_dict(self.best)
-        return self.averaged.eval()
+            self.ema.load_state_dict(self.best)
+        return replace(self.start, weights=_weights(self.ema))
 
     def _steps(self, network: nn.Module, epoch: int) -> Iterator[None]:
         settings, processes = self.settings, self.processes
         random = np.random.default_rng([settings.seed, epoch])
-        rows = random.permutation(self.training)
-        flips = (random.random(len(rows)) < 0.5) & settings.flip
-        starts = range(0, len(rows), settings.batch)[
+        examples = random.permutation(self.training)
+        flips = (random.random(len(examples)) < 0.5) & settings.flip
+        changes = random.choice(settings.changes, len(examples))
+        starts = range(0, len(examples), settings.batch)[
             self.step - (epoch - 1) * self.steps_per_epoch :
         ]
-        sizes = [min(settings.batch, len(rows) - start) for start in starts]
+        sizes = [min(settings.batch, len(examples) - start) for start in starts]
         # A process for which the last batch has no picture repeats one, with no weight.
         places = [
             start + np.arange(min(processes.rank, size - 1), size, processes.count)
             for start, size in zip(starts, sizes, strict=True)
         ]
-        batches = [(rows[mine], flips[mine]) for mine in places]
+
+        def read(mine: Rows) -> Tokens:
+            rows = self.objective.pictures(examples[mine])
+            views = (np.repeat(each[mine], rows.shape[1]) for each in (flips, changes))
+            return self.tokens.read(rows.ravel(), *views)
+
         network.train()
-        read = token_batches(self.examples.tokens, batches, processes.device)
-        for tokens, (mine, _), size in zip(read, batches, sizes, strict=True):
-            weights = self.examples.weights[mine] * (processes.rank < size)
-            loss = self._descend(network, tokens, mine, weights * processes.count / size)
-            self.epoch_loss += loss * size / len(rows)
+        # Read ahead on other threads, so that the disk and the device work at once.
+        readers = 1 if processes.device == "cpu" else min(self.tokens.threads, 4)
+        batches = ordered_map(read, places, readers, ahead=2)
+        for tokens, mine, size in zip(batches, places, sizes, strict=True):
+            weights = self.objective.weights[examples[mine]] * (processes.rank < size)
+            loss = self._descend(network, tokens, examples[mine], weights * processes.count / size)
+            self.epoch_loss += loss * size / len(examples)
             self.step += 1
             yield
 
     def _descend(
-        self, network: nn.Module, tokens: list[Tensor], rows: Rows, weights: NDArray[np.float32]
+        self, network: nn.Module, tokens: Tokens, examples: Examples, weights: NDArray[np.float32]
     ) -> float:
         settings, device = self.settings, self.processes.device
         seed = np.random.SeedSequence([settings.seed, self.step, self.processes.rank])
@@ -188,9 +177,8 @@ class Fit:
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate(settings, self.step, self.steps_per_epoch)
         with torch.autocast(self.device_type, self.half, enabled=self.half is not None):
-            predicted = network(tokens)
-        targets = [torch.from_numpy(target[rows]).to(device) for target in self.examples.targets]
-        loss = weighted_emd(predicted, targets, torch.from_numpy(weights).to(device))
+            predicted = network(self._on_device(tokens))
+        loss = self.objective.loss(predicted, examples, torch.from_numpy(weights).to(device))
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
         if settings.clip:
@@ -200,9 +188,9 @@ class Fit:
         self.scaler.update()
         if settings.average:
             # It forgets faster at first, or the random start would linger.
-            stays = min(settings.average, (1 + self.step) / (10 + self.step))
-            for mean, new in zip(self.averaged.parameters(), self.head.parameters(), strict=True):
-                mean.detach().lerp_(new.detach(), 1 - stays)
+            decay = min(settings.average, (1 + self.step) / (10 + self.step))
+            for mean, new in zip(self.ema.parameters(), self.head.parameters(), strict=True):
+                mean.detach().lerp_(new.detach(), 1 - decay)
         loss = loss.detach()
         if self.processes.count > 1:
             torch.distributed.all_reduce(loss)
@@ -211,9 +199,11 @@ class Fit:
         return float(loss) / self.processes.count
 
     def _end_epoch(self, number: int) -> Epoch:
-        predictions = apply(
-            self.averaged.eval(), self.examples.tokens, self.validation, self.processes
-        )
+        @torch.inference_mode()
+        def predict(tokens: Tokens) -> list[NDArray[np.float32]]:
+            return [output.cpu().numpy() for output in self.ema.eval()(self._on_device(tokens))]
+
+        predictions = map_tokens(predict, self.tokens, self.validation, self.processes)
         figures = math.nan, math.nan
         if number:
             rate = learning_rate(self.settings, self.step - 1, self.steps_per_epoch)
@@ -222,25 +212,28 @@ class Fit:
         self.epoch_loss = 0.0
         if self.settings.keep == "best" and len(self.validation):
             losses = [
-                validation_loss(epoch.predictions, self.examples, self.validation)
+                self.objective.validation_loss(epoch.predictions, self.validation)
                 for epoch in self.history
             ]
             if np.argmin(losses) == number:
-                self.best = deepcopy(self.averaged.state_dict())
+                self.best = deepcopy(self.ema.state_dict())
         return self.history[-1]
+
+    def _on_device(self, tokens: Tokens) -> list[Tensor]:
+        return [torch.from_numpy(layer).to(self.processes.device).float() for layer in tokens]
 
     def _save(self, path: Path, *, finished: bool) -> None:
         if not self.processes.is_main:
             return
         tensors = {"head": self.head.state_dict(), "best": self.best}
         if self.settings.average:
-            tensors["averaged"] = self.averaged.state_dict()
+            tensors["averaged"] = self.ema.state_dict()
         for index, moments in {} if finished else self.optimiser.state_dict()["state"].items():
             tensors[f"optimiser.{index}"] = moments
         for epoch in self.history:
             tensors[f"epoch.{epoch.number}"] = {
-                str(output): torch.from_numpy(shares)
-                for output, shares in enumerate(epoch.predictions)
+                str(output): torch.from_numpy(probabilities)
+                for output, probabilities in enumerate(epoch.predictions)
             }
         facts = {
             "step": self.step,
@@ -253,7 +246,7 @@ class Fit:
     def _restore(self, state: State) -> None:
         tensors, facts = state
         self.head.load_state_dict(tensors["head"])
-        self.averaged.load_state_dict(tensors.get("averaged", tensors["head"]))
+        self.ema.load_state_dict(tensors.get("averaged", tensors["head"]))
         self.best = tensors.get("best", {})
         moments = {
             int(part.removeprefix("optimiser.")): values
@@ -268,6 +261,10 @@ class Fit:
             outputs = tensors.get(f"epoch.{number}", {})
             predictions = [outputs[str(output)].numpy() for output in range(len(outputs))]
             self.history.append(Epoch(number, rate, loss, predictions))
+
+
+def _weights(head: Head) -> dict[str, NDArray[np.float32]]:
+    return {name: weight.cpu().numpy() for name, weight in head.state_dict().items()}
 
 
 def _half_precision(precision: str, device_type: str) -> torch.dtype | None:

@@ -5,8 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from sightly.errors import SightlyError
-from sightly.training.examples import hold_outs, link_groups, rarity_weights
-from sightly.training.loop import weighted_emd
+from sightly.training.hold_outs import hold_outs, link_groups
+from sightly.training.objectives.emd import rarity_weights, weighted_emd
 
 
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=300), st.floats(0.01, 0.95), st.booleans())
@@ -49,7 +49,7 @@ def test_rare_scores_weigh_more_up_to_a_limit():
 
 def test_a_missing_target_adds_no_loss_and_no_gradient():
     predicted = torch.tensor([[1.0, 0.0], [0.5, 0.5]], requires_grad=True)
-    target = torch.tensor([[0.0, 1.0], [torch.nan, torch.nan]])
+    target = np.array([[0.0, 1.0], [np.nan, np.nan]])
     loss = weighted_emd([predicted], [target], torch.tensor([3.0, 1.0]))
     loss.backward()
     assert loss.item() == pytest.approx(3 * 0.5**0.5)

@@ -1,0 +1,1 @@
+"""What a head is trained to do. A new objective is a file here, and a line in `choice.py`."""
