@@ -7,13 +7,16 @@ DATA holds camera/ and image-formats/. Times are CPU time on one thread, to a 22
 
 import argparse
 import io
+import math
 import time
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps
 
 from sightly.images.decode import load_pixels, open_picture
+from sightly.images.heif import PREVIEW_MARGIN
 
 SIZE = 224
 
@@ -59,6 +62,16 @@ def report_speed(data):
     ):
         file = (data / "image-formats" / sample).read_bytes()
         print(f"{name:28}{milliseconds(sightly, [file]):8.1f}")
+    with_preview = io.BytesIO()
+    large = pillow_heif.from_pillow(open_picture(camera[0]))
+    large.save(with_preview, quality=50, thumbnails=[1616], enc_params={"preset": "ultrafast"})
+    print(f"{'HEIC, 1616-pixel preview':28}{milliseconds(sightly, [with_preview.getvalue()]):8.1f}")
+
+
+def smallest_preview(picture, min_side):
+    side, file = PREVIEW_MARGIN * math.ceil(min_side), io.BytesIO()
+    pillow_heif.from_pillow(ImageOps.cover(picture, (side, side))).save(file, quality=50)
+    return file.getvalue()
 
 
 def report_faithfulness(data, model):
@@ -75,15 +88,21 @@ def report_faithfulness(data, model):
     }
     # The orientation samples are two photos many times over.
     paths = [*data.glob("camera/*.jpg"), *data.glob("image-formats/exif-orientation*/*_1.jpg")]
+    paths += data.glob("full-size/*.jpg")
     paths += [*data.glob("image-formats/exif-samples/*.jpg"), *data.glob("*/pillow/*.jpg")]
-    differences = []
+    differences, previews = [], []
     for path in sorted(paths):
         if min((full := open_picture(path)).size) >= 1000:
             score = scorer.score(path).score
             differences.append([scorer.score(f(full)).score - score for f in others.values()])
+            preview = smallest_preview(full, inputs.size * inputs.oversampling)
+            previews.append(scorer.score(preview).score - score - differences[-1][1])
     print(f"\nScore of {len(differences)} large JPEGs by {model}, against the same photo's")
     for name, column in zip(others, np.abs(differences).T, strict=True):
         print(f"{name:36}mean difference {column.mean():.3f}, largest {column.max():.3f}")
+    moved = np.abs(previews)
+    print("The smallest HEIF preview that is used, against the full decode squashed in one step")
+    print(f"{'':36}mean difference {moved.mean():.3f}, largest {moved.max():.3f}")
 
 
 def main():

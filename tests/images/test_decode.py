@@ -1,8 +1,10 @@
 import io
+import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pillow_heif
@@ -16,6 +18,7 @@ from scipy.ndimage import laplace
 from sightly.errors import ImageError
 from sightly.images import decode
 from sightly.images.decode import load_pixels, open_picture
+from sightly.images.stored import TRANSPOSITIONS
 from sightly.sources.walk import find_pictures
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/image-formats"
@@ -30,12 +33,6 @@ def exif_with(orientation):
     exif = Image.Exif()
     exif[274] = orientation
     return exif
-
-
-def tiff_of(samples, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, samples, **options)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -156,7 +153,7 @@ def test_broken_exif_is_ignored(photo, encoded):
     assert open_picture(encoded(photo(), "JPEG", exif=b"Exif\0\0nonsense")).size == (96, 64)
 
 
-def test_every_depth_gives_the_same_pixels(photo, encoded):
+def test_every_depth_gives_the_same_pixels(photo, encoded, tiff_of):
     for samples in (np.asarray(photo()), np.asarray(photo().convert("L"))):
         deep, unit = samples.astype(np.uint16) * 257, samples / 255
         colours = {"photometric": "rgb" if samples.ndim == 3 else "minisblack"}
@@ -193,7 +190,7 @@ def test_an_unclear_array_is_refused(array, cause):
         open_picture(array)
 
 
-def test_transparency_is_laid_on_white(encoded):
+def test_transparency_is_laid_on_white(encoded, tiff_of):
     def halves(mode, clear, solid):
         image = Image.new(mode, (8, 8), clear)
         image.paste(Image.new(mode, (4, 8), solid), (4, 0))
@@ -258,7 +255,7 @@ def test_a_jpeg_loads_no_other_decoder(photo, tmp_path):
     photo().save(tmp_path / "a.jpg")
     script = (
         "import sys; from sightly.images.decode import open_picture; open_picture(sys.argv[1]);"
-        "print(*[m for m in sys.modules if m in ('rawpy', 'pillow_heif', 'tifffile')"
+        "print(*[m for m in sys.modules if m in ('rawpy', 'pillow_heif', 'OpenImageIO')"
         " or 'Eps' in m])"
     )
     command = [sys.executable, "-c", script, tmp_path / "a.jpg"]
@@ -274,3 +271,81 @@ def test_every_sample_decodes():
     upright = load_pixels(SAMPLES / "exif-orientation-examples/Landscape_1.jpg", 32, "bilinear")
     for path in SAMPLES.glob("exif-orientation-examples/Landscape_*.jpg"):
         assert distance(load_pixels(path, 32, "bilinear"), upright) < 1
+
+
+def test_white_content_on_transparency_stays_visible(encoded):
+    shape = Image.new("L", (90, 60))
+    shape.paste(255, (20, 10, 50, 40))
+    for colour in ("white", "#f4f4f0"):
+        logo = Image.new("RGBA", shape.size, colour)
+        logo.putalpha(shape)
+        for source in (logo.convert("LA"), encoded(logo, "PNG"), encoded(logo, "GIF")):
+            seen = np.asarray(open_picture(source).convert("L"))
+            assert np.array_equal(seen > 150, np.asarray(shape) > 0)
+    page = Image.new("RGBA", (90, 60), "white")
+    page.putpixel((0, 0), (0, 0, 0, 0))
+    assert np.min(open_picture(page)) == 255
+
+
+def test_a_bmp_whose_fourth_byte_is_unused_is_opaque(photo):
+    header = struct.pack(
+        "<IiiHHI20x4I52x", 108, 96, -64, 1, 32, 3, *(255 << s for s in (16, 8, 0, 24))
+    )
+    pixels = np.dstack([np.asarray(photo())[:, :, ::-1], np.zeros((64, 96), np.uint8)]).tobytes()
+    data = b"BM" + struct.pack("<I4xI", 122 + len(pixels), 122) + header + pixels
+    assert np.array_equal(open_picture(data), photo())
+
+
+def exif_with_thumbnail(orientation, jpeg):
+    first = struct.pack("<HHHIII", 1, 274, 3, 1, orientation, 26)
+    second = struct.pack("<HHHIIHHIII", 2, 513, 4, 1, 56, 514, 4, 1, len(jpeg), 0)
+    return b"Exif\0\0II*\0\x08\0\0\0" + first + second + jpeg
+
+
+@pytest.mark.parametrize(
+    ("evidence", "size", "orientation"),
+    [
+        *(("thumbnail", (64, 96), orientation) for orientation in range(2, 9)),
+        ("size", (64, 96), 6),
+        ("size", (96, 64), 8),
+        ("none", (96, 64), 6),
+        ("none", (96, 64), 8),
+    ],
+)
+def test_an_image_that_its_user_turned_is_not_turned_again(
+    photo, encoded, evidence, size, orientation
+):
+    stored, exif = photo(*size), exif_with(orientation)
+    if evidence == "thumbnail":
+        exif = exif_with_thumbnail(orientation, encoded(stored.reduce(2), "JPEG"))
+    elif evidence == "size":
+        exif[0x8769] = {0xA002: size[0], 0xA003: size[1]}
+    opened = Image.open(io.BytesIO(encoded(stored, "JPEG", exif=exif)))
+    upright = ImageOps.exif_transpose(opened)
+    by_hand = opened.transpose(TRANSPOSITIONS[orientation])
+    for source in (by_hand, by_hand.convert("RGB"), opened.convert("RGB"), opened.copy()):
+        assert np.array_equal(open_picture(source), upright)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_heif_preview_is_used_only_if_it_is_large_enough(photo, orientation):
+    picture, file = photo(384, 256), io.BytesIO()
+    exif = exif_with(orientation).tobytes()
+    pillow_heif.from_pillow(picture).save(file, quality=70, thumbnails=[144], exif=exif)
+    whole = open_picture(file.getvalue())
+    assert whole.size == ((384, 256) if orientation == 1 else (256, 384))
+    assert sorted(open_picture(file.getvalue(), 48).size) == [48, 72]  # the preview, halved
+    assert sorted(open_picture(file.getvalue(), 49).size) == [64, 96]
+    resize = SimpleNamespace(size=16, resample="bicubic", oversampling=2.5)
+    pixels, *size = decode.decode(file.getvalue(), resize)
+    assert tuple(size) == whole.size
+    assert distance(pixels, decode.pixels_of(whole, resize)) < 2
+
+
+def test_a_heif_preview_of_another_shape_is_not_used(photo):
+    file = io.BytesIO()
+    pillow_heif.from_pillow(photo(384, 256)).save(file, quality=30, thumbnails=[144])
+    stated = b"ispe\0\0\0\0" + struct.pack(">II", 144, 96)
+    assert stated in file.getvalue()
+    square = file.getvalue().replace(stated, stated[:8] + struct.pack(">II", 96, 96))
+    assert open_picture(square, 48).size == (96, 64)

@@ -107,3 +107,16 @@ def test_a_cr2_is_not_taken_for_the_tiff_that_it_begins_with(monkeypatch):
     one_tag = b"\1\0" + struct.pack("<HHII", 256, 4, 1, 5184) + bytes(4)
     with pytest.raises(ImageError, match="camera RAW"):
         open_picture(b"II*\0\x10\0\0\0CR\2\0\x10\0\0\0" + one_tag)
+
+
+def test_a_preview_that_rawpy_cannot_hand_over_is_developed_instead(monkeypatch):
+    import rawpy
+
+    class WithH265Preview(rawpy.RawPy):
+        def extract_thumb(self):
+            raise NotImplementedError("thumb type: 4")
+
+    monkeypatch.setattr(rawpy, "RawPy", WithH265Preview)
+    picture = open_picture(raw_file((750, 500)))
+    assert picture.size == (900, 600)
+    assert abs(redness(picture)) < 5

@@ -4,7 +4,8 @@ import io
 import math
 import os
 import stat
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -14,10 +15,11 @@ from PIL import Image, ImageFile
 
 from sightly.errors import ImageError
 from sightly.images.colour import Profile, describes_inks, to_srgb
-from sightly.images.limits import MEMORY, count_pixels
+from sightly.images.limits import MEMORY
 from sightly.images.read import read_file
-from sightly.images.samples import image_of_array, opaque, with_8_bit_samples
-from sightly.images.stored import Stored, described_by, reduction
+from sightly.images.samples import stored_of_array, with_8_bit_samples
+from sightly.images.stored import TRANSPOSITIONS, Stored, reduction
+from sightly.images.transparency import background_for, opaque
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -26,17 +28,6 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 OVERSAMPLING = 2.5
 
 _BAND_PIXELS = 1 << 21
-_TRANSPOSITIONS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-# A caller may pass one unloaded image twice, and Pillow cannot load it in two threads at once.
-_IMAGE_LOCKS = [threading.Lock() for _ in range(61)]
 
 
 class Resize(Protocol):
@@ -62,8 +53,10 @@ def open_picture(source: ImageSource, min_side: int | None = None) -> Image.Imag
     With `min_side`, it is halved for as long as both sides keep that many pixels.
     Raises ImageError, which names the cause.
     """
-    image = to_srgb(*_upright(source, min_side)[:2])
-    image = image.copy() if image is source or isinstance(image, ImageFile.ImageFile) else image
+    with _decoding():
+        image = to_srgb(*_upright(source, min_side)[:2])
+        if image is source or isinstance(image, ImageFile.ImageFile):
+            image = image.copy()
     image.info = {}
     return image
 
@@ -88,26 +81,35 @@ def pixels_of(source: ImageSource, resize: Resize) -> NDArray[np.uint8]:
 
 
 def _resized(source: ImageSource, size: int, resample: str, oversampling: float) -> Decoded:
-    image, profile, full_size = _upright(source, math.ceil(oversampling * size))
-    resized = image.resize((size, size), Image.Resampling[resample.upper()])
-    return Decoded(np.array(to_srgb(resized, profile)), *full_size)
+    with _decoding():
+        image, profile, full_size = _upright(source, math.ceil(oversampling * size))
+        resized = image.resize((size, size), Image.Resampling[resample.upper()])
+        return Decoded(np.array(to_srgb(resized, profile)), *full_size)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """Holds one picture's share of memory, and lets nothing but an ImageError out."""
+    try:
+        with MEMORY.turn():
+            yield
+    except ImageError:
+        raise
+    except MemoryError as error:
+        raise ImageError("too large for the memory that is free") from error
+    except OSError as error:
+        raise ImageError(f"cannot read: {error.strerror or error}") from error
+    except Exception as error:
+        raise ImageError(f"cannot read: {str(error) or type(error).__name__}") from error
 
 
 def _upright(
     source: ImageSource, min_side: int | None
 ) -> tuple[Image.Image, Profile, tuple[int, int]]:
-    try:
-        with MEMORY.turn():
-            stored = _read(source, min_side)
-            size = stored.full_size or stored.image.size
-            size = size[::-1] if stored.orientation >= 5 else size
-            return _flatten_turn_and_reduce(stored, min_side), stored.profile, size
-    except MemoryError as error:
-        raise ImageError("too large for the memory that is free") from error
-    except OSError as error:
-        raise ImageError(f"cannot read: {error.strerror or error}") from error
-    except (ValueError, Image.DecompressionBombError) as error:
-        raise ImageError(f"cannot read: {error}") from error
+    stored = with_8_bit_samples(_read(source, min_side))
+    size = stored.full_size or stored.image.size
+    size = size[::-1] if stored.orientation >= 5 else size
+    return _flatten_turn_and_reduce(stored, min_side), stored.profile, size
 
 
 def _read(source: ImageSource, min_side: int | None) -> Stored:
@@ -116,10 +118,11 @@ def _read(source: ImageSource, min_side: int | None) -> Stored:
     if isinstance(source, bytes | bytearray | memoryview):
         return read_file(io.BytesIO(source), len(source), min_side)
     if isinstance(source, Image.Image):
-        with _IMAGE_LOCKS[id(source) % len(_IMAGE_LOCKS)]:
-            return _read_image(source, min_side)
+        from sightly.images.in_memory import read_image
+
+        return read_image(source, min_side)
     if isinstance(source, np.ndarray):
-        return Stored(image_of_array(source))
+        return stored_of_array(source)
     raise ImageError(
         f"not a picture: a {type(source).__name__}; expected a path, bytes, a PIL image or an array"
     )
@@ -136,45 +139,16 @@ def _read_path(path: Path, min_side: int | None) -> Stored:
         return read_file(file, status.st_size, min_side)
 
 
-def _read_image(image: Image.Image, min_side: int | None) -> Stored:
-    count_pixels(image.size)
-    try:
-        if (data := _undecoded_file(image)) is None:
-            image.load()
-            return described_by(image)
-    except MemoryError:
-        raise
-    except Exception as error:  # Decoders raise errors of every kind on a broken file.
-        raise ImageError(f"the PIL image cannot be loaded: {error}") from error
-    return read_file(io.BytesIO(data), len(data), min_side)
-
-
-def _undecoded_file(image: Image.Image) -> bytes | None:
-    """The bytes behind an image that is fresh from Image.open, if they say more than it does.
-
-    Loading would miss a JPEG's damage and an AVIF's colours, and give a RAW's thumbnail.
-    """
-    if not isinstance(image, ImageFile.ImageFile) or not image.tile or image.fp is None:
-        return None
-    if image.format not in ("JPEG", "MPO", "AVIF", "TIFF") or image.tell() or image.decoderconfig:
-        return None
-    position = image.fp.tell()
-    image.fp.seek(0)
-    data = image.fp.read()
-    image.fp.seek(position)
-    return data
-
-
 def _flatten_turn_and_reduce(stored: Stored, min_side: int | None) -> Image.Image:
     """Works band by band, so that a huge picture is never held twice."""
-    image = with_8_bit_samples(stored.image)
+    image, background = stored.image, background_for(stored.image)
     keep_inks = image.mode == "CMYK" and describes_inks(stored.profile)
     factor = reduction(image.size, min_side)
 
     def finish(part: Image.Image) -> Image.Image:
-        part = opaque(part, keep_inks)
+        part = opaque(part, background, keep_inks)
         if stored.orientation != 1:
-            part = part.transpose(_TRANSPOSITIONS[stored.orientation])
+            part = part.transpose(TRANSPOSITIONS[stored.orientation])
         return part.reduce(factor) if factor > 1 else part
 
     is_sideways = stored.orientation >= 5
@@ -184,7 +158,7 @@ def _flatten_turn_and_reduce(stored: Stored, min_side: int | None) -> Image.Imag
         return finish(image)
 
     rows = factor * max(1, _BAND_PIXELS // (width * factor))
-    mode = opaque(image.crop((0, 0, 1, 1)), keep_inks).mode
+    mode = opaque(image.crop((0, 0, 1, 1)), background, keep_inks).mode
     MEMORY.claim(4 * width * height // factor**2)
     whole = Image.new(mode, (-(-width // factor), -(-height // factor)), None)
     for top in range(0, height, rows):

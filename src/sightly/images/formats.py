@@ -22,6 +22,7 @@ _SIGNATURES = {
     "PSD": rb"8BPS\0[\x01\x02]",
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n",
     "OpenEXR": rb"v/1\x01",
+    "Radiance": rb"#\?(?:RADIANCE|RGBE)\n",
 }
 _PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _SIGNATURES.items()}
 
@@ -32,8 +33,8 @@ RAW_SUFFIXES = frozenset({
 })
 PICTURE_SUFFIXES = RAW_SUFFIXES | {
     "apng", "avif", "avifs", "bmp", "exr", "gif", "heic", "heics", "heif", "heifs", "hif", "j2k",
-    "jfif", "jp2", "jpe", "jpeg", "jpg", "jxl", "mpo", "pbm", "pgm", "png", "pnm", "ppm", "psd",
-    "tif", "tiff", "webp",
+    "jfif", "jp2", "jpe", "jpeg", "jpg", "jxl", "mpo", "pbm", "pgm", "png", "pnm", "ppm", "psb",
+    "psd", "tif", "tiff", "webp",
 }
 # fmt: on
 

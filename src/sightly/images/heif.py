@@ -1,52 +1,69 @@
 """HEIF, as phones write it: the primary picture, reduced on its way out of the decoder."""
 
-import struct
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
+import numpy as np
 from PIL import Image
+from pillow_heif.as_plugin import HeifImageFile
 from pillow_heif.heif import HeifImage, open_heif
 
+from sightly.images.boxes import boxes
+from sightly.images.colour import deep_light
 from sightly.images.limits import MEMORY, count_pixels
-from sightly.images.stored import Stored, described_by, reduction
+from sightly.images.samples import stored_of_array
+from sightly.images.stored import Stored, profile_in, reduction
 
 _BAND_ROWS = 16  # of the reduced picture
+# A preview is compressed hard for its size, and models notice that unless it is halved once more.
+PREVIEW_MARGIN = 2
 
 
 def read_heif(file: BinaryIO, size: int, min_side: int | None) -> Stored:
-    _require_whole_media_box(file, size)
-    heif = open_heif(file)
-    primary = heif[heif.primary_index]
-    MEMORY.claim(16 * count_pixels(primary.size))
-    primary.load()
-    factor = reduction(primary.size, min_side)
-    is_plain = primary.mode == "RGB"  # transparency is flattened before it is reduced
-    image = _reduced(primary, factor) if is_plain else primary.to_pillow()
+    # libheif paints over what is missing from the coded picture, with no error.
+    if any(name == b"mdat" and end > size for name, _, end in boxes(file, size)):
+        raise EOFError
+    primary = _primary(file)
+    pixels, profile = count_pixels(primary.size), profile_in(primary.info)
     # libheif applies the container's rotation. The EXIF tag only repeats it.
-    return Stored(image, profile=described_by(image).profile, full_size=primary.size)
+    if primary.info["bit_depth"] != 8 and deep_light(profile):
+        MEMORY.claim(18 * pixels)
+        deep = _primary(file, convert_hdr_to_8bit=False)
+        return stored_of_array(np.asarray(deep), profile, premultiplied=deep.premultiplied_alpha)
+    image = _preview(file, primary, PREVIEW_MARGIN * min_side) if min_side else None
+    if image is None:
+        MEMORY.claim(16 * pixels)
+        primary.load()
+        factor = reduction(primary.size, min_side)
+        is_plain = primary.mode == "RGB"  # transparency is flattened before it is reduced
+        image = _reduced(primary, factor) if is_plain else primary.to_pillow()
+    return Stored(image, profile=profile, full_size=primary.size)
+
+
+def _primary(file: BinaryIO, convert_hdr_to_8bit: bool = True) -> HeifImage:
+    heif = open_heif(file, convert_hdr_to_8bit)
+    return heif[heif.primary_index]
+
+
+def _preview(file: BinaryIO, primary: HeifImage, min_side: int) -> Image.Image | None:
+    """A preview that the container binds to the picture, with its shape, crop, turn and colours."""
+    long_side = max(cast(list[int], primary.info["thumbnails"]), default=0)
+    if not min_side <= long_side < max(primary.size):
+        return None
+    MEMORY.claim(16 * long_side**2)
+    file.seek(0)
+    image = HeifImageFile(file)
+    if image.draft(None, (min_side, min_side)) is None:
+        return None
+    image.load()
+    return image
 
 
 def _reduced(picture: HeifImage, factor: int) -> Image.Image:
     """Band by band, which stays in the cache and spares a full-size copy."""
     (width, height), stride, samples = picture.size, picture.stride, memoryview(picture.data)
     image = Image.new("RGB", (-(-width // factor), -(-height // factor)), None)
-    image.info.update(picture.info)
     for top in range(0, height, _BAND_ROWS * factor):
         size = width, min(_BAND_ROWS * factor, height - top)
         band = Image.frombytes("RGB", size, samples[top * stride :], "raw", "RGB", stride)
         image.paste(band.reduce(factor), (0, top // factor))
     return image
-
-
-def _require_whole_media_box(file: BinaryIO, size: int) -> None:
-    """libheif paints over what is missing from the coded picture, with no error."""
-    start = 0
-    while start + 16 <= size:
-        file.seek(start)
-        length, name, long_length = struct.unpack(">I4sQ", file.read(16))
-        length = long_length if length == 1 else length
-        if name == b"mdat" and start + length > size:
-            raise EOFError
-        if length < 8:  # zero stands for the rest of the file
-            break
-        start += length
-    file.seek(0)

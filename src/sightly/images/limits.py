@@ -7,7 +7,10 @@ from contextlib import contextmanager
 from sightly.errors import ImageError
 
 MAX_PIXELS = 300_000_000
+MAX_SIDE = 300_000  # Photoshop's own; each row and column costs memory, whatever its length
 MAX_BYTES = 2 << 30
+MAX_MISSING_SHARE = 0.02  # of a picture whose file lacks its last bytes
+MAX_MEMORY = 8 << 30  # for one picture
 SHARED_MEMORY = 1 << 30
 
 
@@ -26,6 +29,8 @@ def count_pixels(size: tuple[int, int]) -> int:
         raise ImageError(
             f"too large: {width} x {height} pixels; the limit is {MAX_PIXELS // 10**6} megapixels"
         )
+    if max(size) > MAX_SIDE:
+        raise ImageError(f"too large: {width} x {height} pixels; the limit is {MAX_SIDE:,} a side")
     return width * height
 
 
@@ -62,6 +67,8 @@ class MemoryBudget:
             return thread == oldest or size + sum(map(self._held.__getitem__, others)) <= self._size
 
         with self._freed:
+            if self._held[thread] + size > MAX_MEMORY:
+                raise ImageError(f"too large: decoding it would take over {MAX_MEMORY >> 30} GiB")
             self._freed.wait_for(may_go_on)
             self._held[thread] += size
 

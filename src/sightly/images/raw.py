@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from sightly.errors import ImageError, install_hint
 from sightly.images.jpeg import read_jpeg
 from sightly.images.limits import MEMORY, count_pixels
-from sightly.images.samples import image_of_array
+from sightly.images.samples import stored_of_array
 from sightly.images.stored import Stored
 
 if TYPE_CHECKING:
@@ -45,15 +45,14 @@ def read_raw(
 
 
 def _preview(raw: "RawPy", min_side: int | None) -> Stored | None:
-    import rawpy
-
     wanted = max(min_side or 0, MIN_PREVIEW_SIDE)
-    with suppress(rawpy.LibRawNonFatalError, ImageError, OSError, SyntaxError):
+    # A preview may be missing, broken, or in a format that rawpy does not hand over, as H.265 is.
+    with suppress(Exception):
         thumbnail = raw.extract_thumb().data
         if isinstance(thumbnail, bytes):
             preview = read_jpeg(thumbnail, min_side and wanted)
         else:
-            preview = Stored(image_of_array(thumbnail))
+            preview = stored_of_array(thumbnail)
         if min(preview.image.size) >= wanted:
             sizes = raw.sizes
             # The RAW's orientation counts, not its preview's. A few cameras turn the preview.
@@ -71,4 +70,4 @@ def _develop(raw: "RawPy", min_side: int | None) -> Stored:
     full_size = size[::-1] if raw.sizes.flip & 4 else size
     # LibRaw turns the picture upright. Its default curve is BT.709's; this one is sRGB's.
     upright = raw.postprocess(half_size=halve, use_camera_wb=True, gamma=(2.4, 12.92))
-    return Stored(image_of_array(upright), full_size=full_size)
+    return replace(stored_of_array(upright), full_size=full_size)

@@ -1,7 +1,9 @@
 """Hands a file to the decoder for its content, and words what goes wrong."""
 
+import io
 import re
 import struct
+from contextlib import suppress
 from importlib import import_module
 from typing import BinaryIO
 
@@ -10,23 +12,24 @@ from PIL import Image, ImageFile
 from sightly.errors import ImageError
 from sightly.images.colour import CodedSpace
 from sightly.images.formats import HEAD_BYTES, format_of
-from sightly.images.limits import MEMORY, check_file_size, count_pixels
+from sightly.images.limits import MAX_MISSING_SHARE, MEMORY, check_file_size, count_pixels
 from sightly.images.stored import Stored, described_by, load_whole
 
 # Pillow's plug-ins are called by name, not through Image.open. That would try every plug-in,
 # even EPS's, which runs Ghostscript, and would apply a limit of pixels that is not Sightly's to
 # change. Beside each: the bytes of memory that decoding takes for a pixel.
 _PLUGINS = {
-    "PNG": ("Png", 4),
     "WebP": ("WebP", 16),
     "AVIF": ("Avif", 16),
     "GIF": ("Gif", 4),
     "BMP": ("Bmp", 4),
     "JPEG 2000": ("Jpeg2K", 24),
     "PNM": ("Ppm", 4),
-    "PSD": ("Psd", 4),
 }
-_READ_WHOLE = ("JPEG", "WebP", "AVIF", "HEIF")
+_COPIES_HELD = {"JPEG": 1, "PNG": 3, "WebP": 2, "AVIF": 2, "HEIF": 2, "PSD": 1}  # of the file
+# In these, zeros in place of the last bytes spoil no more than the last few pixels.
+_MAY_BE_PADDED = ("WebP", "AVIF", "HEIF", "GIF", "BMP", "PNM", "PSD")
+_MAX_PADDING = 256
 _ENDED_EARLY = re.compile("truncat|end of file|not enough|insufficient|failed to read", re.I)
 _NOT_PICTURES = {
     rb"\0+\Z": "it begins with nothing but zeros",
@@ -46,14 +49,24 @@ def read_file(file: BinaryIO, size: int, min_side: int | None) -> Stored:
     if kind is None:
         guesses = (guess for start, guess in _NOT_PICTURES.items() if re.match(start, head))
         raise ImageError(f"not a picture: {next(guesses, 'its content is in no known format')}")
-    if kind in _READ_WHOLE:
-        MEMORY.claim(size if kind == "JPEG" else 2 * size)
+    MEMORY.claim(_COPIES_HELD.get(kind, 0) * size)
     try:
         return _read(kind, file, size, min_side)
     except (ImageError, MemoryError):
         raise
     except Exception as error:  # Decoders raise errors of every kind on a broken file.
-        raise _explained(error, kind, is_cut=kind == "WebP" and _riff_size(head) > size) from error
+        failure = _explained(error, kind, is_cut=kind == "WebP" and _riff_size(head) > size)
+        if kind in _MAY_BE_PADDED and str(failure).startswith("truncated"):
+            with suppress(Exception):
+                return _read_padded(kind, file, size, min_side)
+        raise failure from error
+
+
+def _read_padded(kind: str, file: BinaryIO, size: int, min_side: int | None) -> Stored:
+    MEMORY.claim(2 * size)
+    file.seek(0)
+    data = file.read() + bytes(min(_MAX_PADDING, int(MAX_MISSING_SHARE * size)))
+    return _read(kind, io.BytesIO(data), len(data), min_side)
 
 
 def _explained(error: Exception, kind: str, is_cut: bool) -> ImageError:
@@ -90,8 +103,22 @@ def _read(kind: str, file: BinaryIO, size: int, min_side: int | None) -> Stored:
         from sightly.images.heif import read_heif
 
         return read_heif(file, size, min_side)
-    if kind not in _PLUGINS:
-        raise ImageError(f"unsupported format: {kind}")
+    if kind == "PNG":
+        from sightly.images.png import read_png
+
+        return read_png(file.read())
+    if kind == "PSD":
+        from sightly.images.psd import read_psd
+
+        return read_psd(file)
+    if kind == "JPEG XL":
+        from sightly.images.jxl import read_jxl
+
+        return read_jxl(file, size)
+    if kind in ("OpenEXR", "Radiance"):
+        from sightly.images.deep import read_linear
+
+        return read_linear(file, "exr" if kind == "OpenEXR" else "hdr")
     return _read_with_plugin(kind, file)
 
 
@@ -101,6 +128,8 @@ def _read_with_plugin(kind: str, file: BinaryIO) -> Stored:
     image: ImageFile.ImageFile = getattr(module, f"{plugin}ImageFile")(file)
     MEMORY.claim(bytes_per_pixel * count_pixels(image.size))
     load_whole(image)
+    if kind == "BMP" and image.mode == "RGBA" and not image.getbbox():
+        image.putalpha(255)  # Many programs leave the fourth byte zero, and mean nothing by it.
     stored = described_by(image)
     if kind == "AVIF" and stored.profile is None:
         return Stored(image, stored.orientation, _avif_colour_space(file))

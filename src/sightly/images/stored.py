@@ -8,6 +8,16 @@ from PIL import ExifTags, Image, ImageFile
 
 from sightly.images.colour import ADOBE_RGB, CodedSpace, Profile
 
+TRANSPOSITIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Stored:
@@ -17,22 +27,25 @@ class Stored:
     full_size: tuple[int, int] | None = None  # before turning, if `image` is a reduced copy
 
 
-def described_by(header: Image.Image, pixels: Image.Image | None = None) -> Stored:
-    """`pixels`, or else `header` itself, with the orientation and profile that `header` states."""
-    orientation = 1
-    profile: Profile = None
-    if isinstance(icc := header.info.get("icc_profile"), bytes) and icc:
-        profile = icc
-    elif nclx := header.info.get("nclx_profile"):
-        profile = CodedSpace(nclx["color_primaries"], nclx["transfer_characteristics"])
+def described_by(image: Image.Image) -> Stored:
+    """`image` with the orientation and profile that it states."""
+    orientation, profile = 1, profile_in(image.info)
     # Broken EXIF is common, raises errors of every kind, and stops no viewer.
     with suppress(Exception):
-        exif = header.getexif()
+        exif = image.getexif()
         if (stated := exif.get(ExifTags.Base.Orientation, 1)) in range(1, 9):
             orientation = int(stated)
-        if profile is None and _names_adobe_rgb(header, exif):
+        if profile is None and _names_adobe_rgb(image, exif):
             profile = ADOBE_RGB
-    return Stored(header if pixels is None else pixels, orientation, profile, header.size)
+    return Stored(image, orientation, profile)
+
+
+def profile_in(info: dict[Any, Any]) -> Profile:
+    if isinstance(icc := info.get("icc_profile"), bytes) and icc:
+        return icc
+    if nclx := info.get("nclx_profile"):
+        return CodedSpace(nclx["color_primaries"], nclx["transfer_characteristics"])
+    return None
 
 
 def _names_adobe_rgb(header: Image.Image, exif: Image.Exif) -> bool:

@@ -96,7 +96,7 @@ class Scorer:
             paths.append(_path(source))
             try:
                 decoded[index] = self._pixels(source)
-            except (ImageError, OSError) as error:
+            except (ImageError, OSError, MemoryError) as error:
                 results[index] = self._failure(paths[index], str(error) or type(error).__name__)
         if decoded:
             outputs = self._network.predict(np.stack(list(decoded.values())), threads)
