@@ -1,4 +1,4 @@
-"""Delimited text, as spreadsheets save it and people type it."""
+"""Tables as spreadsheets save them and people type them."""
 
 import csv
 import io
@@ -21,6 +21,7 @@ from sightly.errors import SightlyError
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 _HEAD_CHARACTERS = 100_000
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
 _NUMBER = r"^[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
 _NO_VALUE = r"(?i)^(|-|na|n/a|#n/a|nan|null|none)$"
 _THOUSANDS = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"
@@ -94,15 +95,31 @@ def column_name(heading: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 or UTF-16 file."""
+    """The text of a file in UTF-8, UTF-16 or Windows-1252, or a workbook's first sheet as CSV."""
+    from bs4.dammit import UnicodeDammit
+
     data = path.read_bytes()
+    if data.startswith(_WORKBOOKS):
+        return _workbook_text(data, path)
+    encodings = [json.detect_encoding(data), "windows-1252"]
+    return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+
+
+def _workbook_text(data: bytes, path: Path) -> str:
+    from python_calamine import CalamineError, load_workbook
+
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SightlyError(
-            f"{path}, line {line}: this is not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'"
-        ) from None
+        workbook = load_workbook(io.BytesIO(data), load_merged_cells=False)
+        rows = workbook.get_sheet_by_index(0).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise SightlyError(f"{path} is no workbook that can be read: {error}") from error
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        # A workbook holds an image's id, 953417, as 953417.0.
+        [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
 
 
 def read_sheet(path: Path, key: Collection[str]) -> Sheet:

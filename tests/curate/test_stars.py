@@ -185,8 +185,8 @@ def test_sightlys_stars_are_its_own_until_the_user_changes_them():
     stars()
     set_with_exiftool("b.jpg.xmp", "-Rating=1")
     set_with_exiftool("c.jpg.xmp", "-Rating=0")
-    set_with_exiftool("d.jpg", "-XMP:Rating=3")  # as a photo manager copies it in
-    assert [read_user_rating(Path(f"{name}.jpg")) for name in "abcd"] == [None, 1, None, None]
+    set_with_exiftool("d.jpg", "-XMP:Rating=3")  # as Lightroom does, which ignores the sidecar
+    assert [read_user_rating(Path(f"{name}.jpg")) for name in "abcd"] == [None, 1, None, 3]
 
     library({"a.jpg": 5, "b.jpg": 5, "c.jpg": 5, "d.jpg": 5})
     assert stars().stdout == "5\ta.jpg.xmp\n"

@@ -197,8 +197,8 @@ def test_ava_is_split_by_the_list_that_comes_with_it(read, tmp_path):
 
 
 def test_any_file_is_split_by_a_list_or_a_column(read, tmp_path):
-    text = "image,score,split\nx/a.jpg,1,train\nx/b.jpg,2,Test\nx/c.jpg,3,val\nx/d.jpg,4,test\n"
-    assert names(read(text, usual_split="train")) == ["a.jpg", "c.jpg"]
+    text = "image,score,split\nx/a.jpg,1,train\nx/e.jpg,5,\nx/b.jpg,2,Test\nx/c.jpg,3,val\n"
+    assert names(read(text, usual_split="train")) == ["a.jpg", "e.jpg"]
     (tmp_path / "ids").write_text("a\nb.jpg\nx/c.jpg\n")
     listed = read(text, usual_split="test", test_list=tmp_path / "ids")
     assert names(listed) == ["a.jpg", "b.jpg", "c.jpg"]
@@ -281,3 +281,55 @@ def test_the_published_files(read):
 def test_a_raw_and_its_jpeg_in_a_table_are_one_group(tmp_path):
     (tmp_path / "ratings.csv").write_text("image,score\na.CR3,5\na.JPG,4\nb.JPG,1\nc/a.JPG,2\n")
     assert list(read_ratings(tmp_path / "ratings.csv").groups) == ["a", "a", "b", "c/a"]
+
+
+@pytest.mark.parametrize(("column", "word"), [("split", "val"), ("Set", "Validation")])
+def test_validation_rows_are_not_trained_on(read, column, word):
+    text = f"image,score,{column}\na,1,training\nb,2,train\nc,3,{word}\nd,4,{word}\n"
+    assert names(read(text, usual_split="train")) == ["a", "b"]
+    assert names(read(text, usual_split="test")) == ["c", "d"]
+    text += "e,1,test\nf,5,test\n"
+    assert names(read(text, usual_split="train")) == ["a", "b"]
+    assert names(read(text, usual_split="test")) == ["e", "f"]
+    assert names(read(text, split="validation")) == ["c", "d"]
+
+
+def test_both_of_koniqs_files(read):
+    header = "image_name,c1,c2,c3,c4,c5,c_total,MOS,SD\n"
+    stretched = read(header + "a,0,0,.5,.5,0,100,62.5,0.5\nb,.5,.5,0,0,0,100,12.5,0.5\n").score
+    assert (stretched.scale, stretched.std.tolist()) == ((0, 100), [12.5, 12.5])
+    counted = read(header + "a,0,0,50,50,0,100,3.5,0.5\nb,50,50,0,0,0,100,1.5,0.5\n").score
+    assert counted.target.tolist() == [[0, 0, 0.5, 0.5, 0], [0.5, 0.5, 0, 0, 0]]
+
+
+def test_aadbs_own_lists(read, tmp_path):
+    (tmp_path / "datasetImages").mkdir()
+    stem = "imgListFiles_label/imgListTrainRegression"
+    read("b.jpg -0.4\r\nmy a.jpg 0.2\r\n", f"{stem}_DoF.txt")
+    ratings = read("my a.jpg 0.650\r\nb.jpg 0.3\r\n", f"{stem}_score.txt", outputs=["all"])
+    assert ratings.images[0] == str(tmp_path / "datasetImages" / "my a.jpg")
+    assert (ratings.score.scale, ratings.score.mean.tolist()) == ((0, 1), [0.65, 0.3])
+    assert ratings.output("dof").mean.tolist() == [0.2, -0.4]
+
+
+def test_label_studios_exports(read):
+    rows = [(1, "a.jpg", 5), (2, "a.jpg", 4), (1, "b.jpg", 1)]
+    table = "".join(f'9,{who},{name},"[{{""rating"":{stars}}}]"\n' for who, name, stars in rows)
+    entries = [
+        {"annotation_id": 9, "annotator": who, "image": name, "rating": [{"rating": stars}]}
+        for who, name, stars in rows
+    ]
+    for text in ("annotation_id,annotator,image,rating\n" + table, json.dumps(entries)):
+        assert read(text).score.mean.tolist() == [4.5, 1]
+
+
+def test_pairs(read):
+    text = "Loser,Winner,weight,split\nb,a,2,\nc,b,,\nb,a,1,\nd,e,1,test\n"
+    ratings = read(text, usual_split="train")
+    assert names(ratings) == ["a", "b", "c"]
+    assert ratings.pairs.pictures.tolist() == [[0, 1], [1, 2], [0, 1]]
+    assert ratings.pairs.weights.tolist() == [2, 1, 1]
+    assert ratings.subset([2, 1]).pairs.pictures.tolist() == [[1, 0]]
+    for row, message in {"a,": "needs both", "a,./a": "with itself"}.items():
+        with pytest.raises(SightlyError, match=f"row 3 .*{message}"):
+            read(f"winner,loser\na,b\n{row}\n")

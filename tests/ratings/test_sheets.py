@@ -2,12 +2,13 @@ import csv
 import io
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sightly.errors import SightlyError
-from sightly.sheets import parse_sheet, read_sheet
+from sightly.sheets import parse_sheet, read_sheet, read_text
 
 CLEAN = "image,score,note\na.jpg,1.5,x\nb é.jpg,4,\n"
 
@@ -21,6 +22,8 @@ def parse(text):
     [
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.encode("utf-16-le"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
@@ -89,10 +92,24 @@ def test_a_doubtful_file_is_refused_with_its_row(text, message):
     assert message in str(refusal.value)
 
 
-def test_another_encoding_is_refused_with_the_remedy(tmp_path):
-    (tmp_path / "labels.csv").write_bytes(CLEAN.encode("cp1252"))
-    with pytest.raises(SightlyError, match=r"line 3.*CSV UTF-8"):
-        read_sheet(tmp_path / "labels.csv", ["image"])
+def test_a_workbook_reads_as_its_table(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Ratings"], [], [None, "Image", "Score"], [None, 953417, 1.5], [None, "é,\n", 4]):
+        book.active.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    sheet = read_sheet(tmp_path / "labels.xlsx", ["image"])
+    assert sheet.column("image").to_pylist() == ["953417", "é,\n"]
+    assert (sheet.numbers("score").tolist(), sheet.rows.tolist()) == ([1.5, 4], [4, 5])
+    (tmp_path / "cut.xlsx").write_bytes((tmp_path / "labels.xlsx").read_bytes()[:999])
+    with pytest.raises(SightlyError, match="no workbook"):
+        read_sheet(tmp_path / "cut.xlsx", ["image"])
+
+
+@given(st.text(st.characters(codec="utf-8", min_codepoint=1)), st.sampled_from(["utf-8", "utf-16"]))
+def test_unicode_is_never_taken_for_another_encoding(tmp_path_factory, text, encoding):
+    path = tmp_path_factory.getbasetemp() / "text.csv"
+    path.write_bytes(f"image\n{text}".encode(encoding))
+    assert read_text(path) == f"image\n{text}"
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)

@@ -36,8 +36,8 @@ AttributeOption = Annotated[
     ),
 ]
 SplitOption = Annotated[
-    Literal["train", "test", "all"] | None,
-    Option("--split", help="Which part to use, where the labels have a test part."),
+    Literal["train", "validation", "test", "all"] | None,
+    Option("--split", help="Which part to use, where the labels have several."),
 ]
 TestListOption = Annotated[
     Path | None,

@@ -3,11 +3,12 @@
 import mmap
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lxml import etree
-from PIL import ExifTags, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from sightly.errors import SightlyError
 from sightly.images.formats import HEAD_BYTES, format_of
@@ -17,9 +18,16 @@ XMP = "http://ns.adobe.com/xap/1.0/"
 SIGHTLY = "urn:sightly:xmp:1/"
 RATING = f"{{{XMP}}}Rating"
 WRITTEN_RATING = f"{{{SIGHTLY}}}WrittenRating"
+# How Lightroom, Bridge and digiKam flag a rejected picture, whatever its stars.
+REJECTION_FLAGS = {
+    "{http://ns.adobe.com/xmp/1.0/DynamicMedia/}pick": "-1",
+    "{http://ns.adobe.com/xmp/1.0/DynamicMedia/}good": "false",
+    "{http://www.digikam.org/ns/1.0/}PickLabel": "1",
+}
 
 REJECTED = -1
 MAX_XMP_BYTES = 64 << 20
+_EXIF_BYTES = 1 << 20
 _EMPTY_XMP = f"""<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="{RDF}">
@@ -41,10 +49,12 @@ def read_user_rating(picture: Path) -> int | None:
     """
     sidecars = sorted(existing_sidecars(picture), key=lambda path: -path.stat().st_mtime_ns)
     ratings = [rating_in(read_sidecar(path)) for path in sidecars]
-    ratings.append(embedded_rating(picture))
-    # Photo managers copy a rating from one of these places to another, and leave the mark behind.
+    # Photo managers copy a rating from one sidecar to the other, and leave the mark behind.
     not_by_hand = {0, *(rating.written for rating in ratings)}
-    return next((rating.stars for rating in ratings if rating.stars not in not_by_hand), None)
+    if stars := next((rating.stars for rating in ratings if rating.stars not in not_by_hand), None):
+        return stars
+    embedded = embedded_rating(picture)
+    return None if embedded.stars in (0, embedded.written) else embedded.stars
 
 
 def full_name_sidecar(picture: Path) -> Path:
@@ -85,7 +95,12 @@ def descriptions(root: etree._Element) -> list[etree._Element]:
 
 
 def rating_in(root: etree._Element) -> Rating:
-    return Rating(_stars(root, RATING) or 0, _stars(root, WRITTEN_RATING))
+    rejected = any(
+        (description.get(flag) or description.findtext(flag) or "").strip().lower() == value
+        for description in descriptions(root)
+        for flag, value in REJECTION_FLAGS.items()
+    )
+    return Rating(REJECTED if rejected else _stars(root, RATING) or 0, _stars(root, WRITTEN_RATING))
 
 
 def embedded_rating(picture: Path) -> Rating:
@@ -107,10 +122,28 @@ def _embedded_metadata(picture: Path) -> tuple[bytes, int]:
         if kind == "JPEG":
             jpeg = JpegImagePlugin.JpegImageFile(file)
             return _packet(jpeg.info.get("xmp", b"")), jpeg.getexif().get(ExifTags.Base.Rating, 0)
-        if kind == "PNG" and (packet := PngImagePlugin.PngImageFile(file).info.get("xmp")):
-            return _packet(packet), 0  # PNG alone may compress it
+        packet = b""
+        if kind == "PNG":  # it alone may compress XMP
+            packet = PngImagePlugin.PngImageFile(file).info.get("xmp", b"")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return _packet(content), 0
+            return _packet(packet or content), _exif_stars(content, kind)
+
+
+def _exif_stars(content: mmap.mmap, kind: str | None) -> int:
+    """EXIF is laid out as TIFF is, in every format that holds it."""
+    exif = Image.Exif()
+    with suppress(Exception):  # faulty EXIF must not hide the XMP
+        if kind == "TIFF":
+            content.seek(0)
+            exif.load_from_fp(content)  # type: ignore[arg-type]
+        elif content[:4] in (b"IIRO", b"IIRS", b"IIU\0"):  # Olympus and Panasonic change the mark
+            exif.load(b"II*\0" + content[4:_EXIF_BYTES])
+        else:
+            starts = map(content.find, (b"II*\0\x08\0\0\0", b"MM\0*\0\0\0\x08"))
+            start = min((place for place in starts if place >= 0), default=len(content))
+            exif.load(content[start : start + _EXIF_BYTES])
+        return int(exif.get(ExifTags.Base.Rating, 0))
+    return 0
 
 
 def _packet(content: bytes | mmap.mmap) -> bytes:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sightly.errors import SightlyError
+from sightly.images.formats import PICTURE_SUFFIXES
 from sightly.ratings.scales import Scale
 from sightly.sheets import Sheet, column_name, parse_sheet, read_text
 
@@ -22,6 +23,12 @@ IMAGE_COLUMNS = (
 )
 SCORE_COLUMNS = ("score", "gt_score", "mos", "rating", "stars", "mean")
 STD_COLUMNS = ("std", "score_std", "sd", "stdev")
+
+_NAME_AND_SCORE = re.compile(
+    rf"\s*([^,;|]+\.(?:{'|'.join(PICTURE_SUFFIXES)}))[ \t]+([-+.,0-9e]+)\s*", re.IGNORECASE
+)
+AADB_FOLDERS = ("datasetImages_originalSize", "datasetImages", "datasetImages_warp256")
+KONIQ_VOTES = {f"c{k}": f"votes_{k}" for k in range(1, 6)}
 
 AVA_FIELDS = ("index", "image_id", *(f"votes_{k}" for k in range(1, 11)), "tag1", "tag2", "contest")
 PARA_OUTPUTS = {
@@ -61,6 +68,7 @@ class LabelFile:
     kind: str = "plain"
     attributes: tuple[str, ...] = ()  # further outputs, which are read on request
     scales: Mapping[str, Scale] = field(default_factory=dict)
+    losers: list[str] | None = None  # in a table of pairs, whose `names` are the winners
 
 
 def open_labels(labels: Path, images: Path | None) -> LabelFile:
@@ -71,12 +79,17 @@ def open_labels(labels: Path, images: Path | None) -> LabelFile:
         sheet = _json_sheet(text, labels)
     elif re.match(r"\s*[0-9]+([ \t]+-?[0-9]+){14}[ \t]*(\r|\n|$)", text):
         return _numbered_images(_ava_sheet(text, labels), images, "AVA")
+    elif _NAME_AND_SCORE.fullmatch(re.split("[\r\n]", text.lstrip()[:2000])[0]):
+        return _score_lists(text, labels, images)
     else:
-        sheet = parse_sheet(text, labels, IMAGE_COLUMNS)
+        sheet = parse_sheet(text, labels, (*IMAGE_COLUMNS, "winner"))
 
+    if {"winner", "loser"} <= set(sheet.names):
+        winners, losers = (sheet.column(name).to_pylist() for name in ("winner", "loser"))
+        return LabelFile(sheet, winners, images or labels.parent, "pairs", losers=losers)
     if {"sessionid", "aestheticscore_mean"} <= set(sheet.names):
         return _para(sheet, images)
-    sheet = _plain_names(sheet)
+    sheet = _koniq(_label_studio(_plain_names(sheet)))
     if "image" not in sheet.names and "image_id" in sheet.names:
         return _numbered_images(sheet, images, "plain")
     file = LabelFile(sheet, sheet.column("image").to_pylist(), images or labels.parent)
@@ -104,6 +117,53 @@ def _plain_names(sheet: Sheet) -> Sheet:
             matches = (re.fullmatch(r"votes?[_-]?([0-9]+)", name) for name in sheet.names)
             names |= {match[0]: f"votes_{match[1]}" for match in matches if match}
     return _renamed(sheet, names)
+
+
+def _with_column(sheet: Sheet, name: str, cells: Any) -> Sheet:
+    return replace(sheet, cells=sheet.cells.set_column(sheet.names.index(name), name, [cells]))
+
+
+def _label_studio(sheet: Sheet) -> Sheet:
+    """It writes a rating as [{"rating":5}], and a row for each annotator."""
+    if "annotation_id" not in sheet.names or "score" not in sheet.names:
+        return sheet
+    pattern = r"""^\s*\[\s*\{\s*["'](?:rating|number)["']:\s*([^,}]*)\}\s*\]\s*$"""
+    plain = pc.replace_substring_regex(sheet.column("score"), pattern, r"\1").combine_chunks()
+    sheet = _with_column(sheet, "score", plain)
+    return sheet if "rater" in sheet.names else _renamed(sheet, {"annotator": "rater"})
+
+
+def _koniq(sheet: Sheet) -> Sheet:
+    """Its votes and their deviation are from 1 to 5. In one of its files, MOS goes up to 100."""
+    if not {*KONIQ_VOTES, "c_total", "score", "std"} <= set(sheet.names):
+        return sheet
+    if not (sheet.numbers("score") > 5).any():
+        return _renamed(sheet, KONIQ_VOTES)
+    return _with_column(sheet, "std", pa.array(sheet.numbers("std") * 100 / 4).cast(pa.string()))
+
+
+def _score_lists(text: str, source: Path, images: Path | None) -> LabelFile:
+    """A name and a score on each line. AADB has one such list for each attribute."""
+    sheet = _score_list(text, source)
+    names, beside = sheet.column("image").to_pylist(), source.parent
+    if not re.fullmatch(r"imgList\w+_score", source.stem):
+        return LabelFile(sheet, names, images or beside)
+    cells = sheet.cells
+    for path in sorted(beside.glob(f"{source.stem.removesuffix('score')}*.txt")):
+        if (attribute := path.stem.rpartition("_")[2].lower()) in AADB_ATTRIBUTES:
+            other = _score_list(read_text(path), path).cells
+            values = other["score"].take(pc.index_in(cells["image"], other["image"]))
+            cells = cells.append_column(attribute, values.fill_null(""))
+    places = (above / name for above in (beside, beside.absolute().parent) for name in AADB_FOLDERS)
+    folder = images or _first_folder(*places, beside)
+    return _aadb(LabelFile(replace(sheet, cells=cells), names, folder))
+
+
+def _score_list(text: str, source: Path) -> Sheet:
+    lines = {row: line.strip() for row, line in enumerate(text.splitlines(), 1) if line.strip()}
+    fields = [(line.rsplit(maxsplit=1) + [""])[:2] for line in lines.values()]  # noqa: RUF005
+    columns = {"image": [name for name, _ in fields], "score": [score for _, score in fields]}
+    return Sheet(source, pa.table(columns), np.fromiter(lines, np.int64), " ")
 
 
 def _numbered_images(sheet: Sheet, images: Path | None, kind: str) -> LabelFile:

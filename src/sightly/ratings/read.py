@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
 from sightly.images.formats import RAW_SUFFIXES, suffix_of
-from sightly.names import path_of
 from sightly.ratings.columns import read_output, refuse, vote_columns
 from sightly.ratings.formats import LabelFile, open_labels
+from sightly.ratings.matching import match_names
+from sightly.ratings.preferences import preferences
 from sightly.ratings.repeats import drop_repeats, pool_raters
 from sightly.ratings.scales import Scale, describe
 from sightly.ratings.splits import Split, choose_split
@@ -39,6 +40,7 @@ def read_ratings(
     `outputs` names further columns to read; "all" stands for PARA's or AADB's attributes.
     `likely_scale` is the first guess where no scale is known, such as the scale of a model.
     `split` must be possible, whereas `usual_split` applies only if the labels have a test part.
+    Raises SightlyError, with the file and row, for labels that are wrong or ambiguous.
     """
     labels = Path(labels)
     if not labels.exists():
@@ -52,20 +54,31 @@ def read_ratings(
     if len(sheet) == 0:
         raise SightlyError(f"{labels} has a header but no rows")
 
+    keep, notes = choose_split(file, split, usual_split, Path(test_list) if test_list else None)
+    keep &= _rows_of_rater(sheet, rater)
+    named = [*file.names, *(file.losers or ())]
+    paths = match_names(named, file.folder, labels, drop_prefix=images is not None)
+    if file.losers is not None:
+        weights, groups = _weights(sheet), _groups(file, group) if group else None
+        pairs = preferences(
+            sheet.subset(keep),
+            paths.reshape(2, -1).T[keep],
+            *(None if each is None else each[keep] for each in (weights, groups)),  # type: ignore[arg-type]
+        )
+        return replace(pairs, notes=tuple(notes), folder=file.folder)
+
     # Every row is read before any is left out, so that all parts of a file share one scale.
     scales = {**file.scales, **({"score": scale} if scale else {})}
     names = _output_names(file, outputs, outputs_if_present)
     ratings = Ratings(
         labels,
-        _image_paths(file),
+        paths,
         sheet.rows,
         tuple(read_output(sheet, name, scales.get(name), likely_scale) for name in names),
         _groups(file, group),
         _weights(sheet),
         folder=file.folder,
     )
-    keep, notes = choose_split(file, split, usual_split, Path(test_list) if test_list else None)
-    keep &= _rows_of_rater(sheet, rater)
     rated = np.any([output.known for output in ratings.outputs], axis=0)
     if (nameless := rated & (ratings.images == "")).any():
         raise SightlyError(f"{sheet.where(nameless.argmax())} has a rating but names no image")
@@ -105,21 +118,6 @@ def _output_names(file: LabelFile, asked: Sequence[str], if_present: Sequence[st
         names += file.attributes if name == "all" else [name]
     names += [name for name in if_present if name in with_votes or name in file.sheet.names]
     return list(dict.fromkeys(names))
-
-
-def _image_paths(file: LabelFile) -> NDArray[np.object_]:
-    folder = str(file.folder)
-
-    def locate(name: str) -> str:
-        if name.startswith("file:///"):  # the one way to write a name that is not UTF-8
-            return path_of(name)
-        # Spaces at the ends and backslashes can be part of a name, but seldom are.
-        tidy = name.strip().replace("\\", "/")
-        if tidy != name and os.path.lexists(Path(folder, name)):
-            tidy = name
-        return tidy and str(Path(folder, tidy))
-
-    return np.array([locate(name) for name in file.names], dtype=object)
 
 
 def _groups(file: LabelFile, column: str | None) -> NDArray[np.object_] | None:
