@@ -106,11 +106,13 @@ def read_text(path: Path) -> str:
 
 
 def _workbook_text(data: bytes, path: Path) -> str:
-    from python_calamine import CalamineError, load_workbook
+    from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        workbook = load_workbook(io.BytesIO(data), load_merged_cells=False)
-        rows = workbook.get_sheet_by_index(0).to_python(skip_empty_area=False)
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        rows = workbook.get_sheet_by_index(0, load_merged_cells=False).to_python(
+            skip_empty_area=False
+        )
     except CalamineError as error:
         raise SightlyError(f"{path} is no workbook that can be read: {error}") from error
     text = io.StringIO()
