@@ -33,7 +33,7 @@ LOG_VARIANCE_DEVIATION = 1.0
 START_SLOPE, START_SLOPE_VARIANCE = 0.5, 0.05
 OTHER_OUTPUT_VARIANCE = 0.02
 
-ANCHOR_NOISE_VARIANCE, DEEPEST_ANCHOR = 0.05, -5.0
+ANCHOR_NOISE_VARIANCE, DEEPEST_ANCHOR = 0.003, -5.0
 RANKED_DEVIATION = 1 / 6  # of the scale, for scores that only pairs have placed
 
 
@@ -142,7 +142,9 @@ class Ridge:
             fitted = pictures @ found + intercept
             floor = min(max(lowest, DEEPEST_ANCHOR), fitted.min() - fitted.std())
             gaps = np.minimum(floor - (anchors @ found + intercept), 0)
-            explained = inverse @ covariance[:count, count:]
+            # The push leaves the rated pictures where they are, and so the taste as it was.
+            held = covariance[:count, :count] + ANCHOR_NOISE_VARIANCE * np.eye(count)
+            explained = cho_solve(cho_factor(held), covariance[:count, count:])
             left = covariance[count:, count:] - covariance[count:, :count] @ explained
             push = np.linalg.solve(left + ANCHOR_NOISE_VARIANCE * np.eye(len(left)), gaps)
             dual = np.append(dual - explained @ push, push)
