@@ -85,14 +85,14 @@ def measure(photos, copies, thresholds, crowd):
         seen = SeenPictures(threshold)
         for photo in crowd:
             for stranger in strangers_from(photo):
-                seen.repeats(sketch_of(stranger))
+                seen.add(sketch_of(stranger))
         start = time.process_time()
-        merged = sum(map(seen.repeats, originals))
+        merged = sum(seen.add(sketch) is not None for sketch in originals)
         searching = time.process_time() - start
         print(f"likeness {threshold}: merged {merged} of {len(photos)} photos", end=" ")
         print(f"({merged / len(photos):.2%}); found, of {copies} copies each:")
         for name, sketches in altered.items():
-            print(f"  {name:14}{np.mean([seen.repeats(sketch) for sketch in sketches]):.1%}")
+            print(f"  {name:14}{np.mean([seen.add(each) is not None for each in sketches]):.1%}")
     print(f"CPU ms a photo: {1000 * sketching / len(photos):.1f} to read and sketch,", end=" ")
     print(f"{1000 * searching / len(photos):.1f} to search")
 

@@ -228,7 +228,7 @@ def test_a_changed_order_copies_nothing_twice():
 def test_blank_frames_repeat_only_when_equal():
     seen = SeenPictures()
     blanks = [Image.new("RGB", (60, 40), colour) for colour in ("black", "red", "white", "black")]
-    assert [seen.repeats(sketch_of(blank)) for blank in blanks] == [False, False, False, True]
+    assert [seen.add(sketch_of(blank)) for blank in blanks] == [None, None, None, 0]
 
 
 def test_neighbours_are_found_by_reading_a_few_buckets(monkeypatch):

@@ -36,6 +36,13 @@ EDITED = """<?xml version="1.0" encoding="UTF-8"?>
  </rdf:RDF>
 </x:xmpmeta>
 """
+SIGNED = {"XMP-xmpMM:History": [{"Action": "saved", "SoftwareAgent": "Sightly"}]}
+UNSIGNED = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
+ <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+ <rdf:Description xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmlns:sightly="urn:sightly:xmp:1/"
+  rdf:about="" xmp:Rating="3" sightly:WrittenRating="3"/>
+ </rdf:RDF>
+</x:xmpmeta>"""
 
 
 def edited(attribute="", element=""):
@@ -130,7 +137,18 @@ def test_exiftool_reads_the_stars_whatever_the_name():
     assert len(stars().stdout.splitlines()) == 3
     for name, count in zip(names, (5, 3, 1), strict=True):
         expected = {"SourceFile": "-", "XMP-xmp:Rating": count, "XMP-sightly:WrittenRating": count}
-        assert tags_of(name + ".xmp") == expected
+        assert tags_of(name + ".xmp") == {**expected, **SIGNED}
+
+
+@needs_exiftool
+def test_sightlys_own_sidecars_name_it_so_that_darktable_takes_none_for_lightrooms():
+    library({"1.nef": 4, "2.nef": 3})
+    Path("2.xmp").write_text(UNSIGNED)
+    stars()
+    for name in ("1.xmp", "2.xmp"):
+        assert SIGNED.items() <= tags_of(name).items()
+        assert 'stEvt:softwareAgent="Sightly"' in Path(name).read_text()  # as darktable seeks it
+    assert stars().stdout == ""
 
 
 @needs_exiftool

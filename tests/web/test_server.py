@@ -203,14 +203,28 @@ def test_the_drop_page_scores_and_keeps_names_as_text(page, guarded, jpegs):
     ]
     page.goto(str(guarded.base_url))
     page.set_input_files("#files", files[:1])
-    expect(page.locator(".alarm")).to_contain_text("token")
+    expect(page.locator(".alarm")).to_contain_text("needs its token. Enter it in the field above")
+    page.fill("#token", "wrong")
+    page.set_input_files("#files", files[:1])
+    expect(page.locator(".alarm").first).to_contain_text("not this server's token")
     page.fill("#token", "s3cret")
     page.set_input_files("#files", files)
     answer = post(guarded, ("a", jpegs[0]), headers={"Authorization": "Bearer s3cret"}).json()
     good, bad = page.locator(".result").nth(1), page.locator(".result").first
     expect(good.locator(".score")).to_have_text(f"{answer['results'][0]['score']:.2f}")
-    expect(good.locator(".name")).to_have_text(name)
+    expect(good.locator(".file")).to_have_text(name)
     expect(bad.locator(".alarm")).to_contain_text("not a picture")
+
+
+def test_a_dropped_folder_is_called_one(page, client, jpegs, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(jpegs[0])
+    page.goto(str(client.base_url))
+    mouse = page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(tmp_path / "a.jpg"), str(tmp_path)], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        mouse.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 250, "data": data})
+    expect(page.locator(".alarm")).to_contain_text("This is a folder")
+    expect(page.locator(".result").last).to_contain_text("percentile")
 
 
 def test_the_api_docs_work_with_no_other_host(page, client, jpegs):

@@ -1,4 +1,6 @@
-"""Tells whether a picture repeats one that came before it."""
+"""Finds the earlier picture that a picture repeats."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,21 +12,25 @@ MIN_LIKENESS = 0.65  # chosen with benchmarks/distinct.py --tune
 
 
 class SeenPictures:
+    """Pictures, numbered as they come."""
+
     def __init__(self, min_likeness: float = MIN_LIKENESS) -> None:
         self._min_likeness = min_likeness
         self._gists = Neighbours(GIST_SIZE)
         self._details: list[bytes] = []
-        self._digests: set[bytes] = set()
+        self._by_digest: dict[bytes, int] = {}
 
-    def repeats(self, sketch: Sketch) -> bool:
-        """Whether a near-duplicate was seen before. Either way, this one now counts as seen."""
-        if sketch.digest in self._digests:
-            return True
-        candidates = [self._details[n] for n in self._gists.nearest(sketch.gist, CANDIDATES)]
+    def add(self, sketch: Sketch, may_repeat: Callable[[int], bool] = lambda _: True) -> int | None:
+        """The number of the likest near-duplicate seen before, among those that it `may_repeat`."""
+        candidates = list(filter(may_repeat, self._gists.nearest(sketch.gist, CANDIDATES)))
+        equal = self._by_digest.get(sketch.digest)
+        self._by_digest[sketch.digest] = len(self._details)
         self._gists.add(sketch.gist)
         self._details.append(sketch.detail.tobytes())
-        self._digests.add(sketch.digest)
+        if equal is not None and may_repeat(equal):
+            return equal
         if not candidates:
-            return False
-        others = np.frombuffer(b"".join(candidates), np.int8).reshape(-1, SIDE, SIDE)
-        return bool(likeness(sketch.detail, others).max() >= self._min_likeness)
+            return None
+        others = np.frombuffer(b"".join(self._details[n] for n in candidates), np.int8)
+        found = likeness(sketch.detail, others.reshape(-1, SIDE, SIDE))
+        return candidates[found.argmax()] if found.max() >= self._min_likeness else None

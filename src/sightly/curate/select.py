@@ -67,7 +67,7 @@ def distinct_shots(
                 break
             if isinstance(sketch := sketches.pop(path), ImageError):
                 selection.failures.append((path, str(sketch)))
-            elif seen.repeats(sketch):
+            elif seen.add(sketch) is not None:
                 selection.near_duplicates += 1
             else:
                 selection.shots.append(shot)

@@ -1,16 +1,55 @@
-"""Sets the stars in an XMP sidecar, and keeps everything else in it."""
+"""Chooses a shot's XMP sidecars and sets properties in them, keeping everything else."""
 
 import errno
 import os
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from lxml import etree
 
+from sightly.curate.shots import is_raw
 from sightly.files import replacing
-from sightly.images.xmp import RATING, RDF, SIGHTLY, WRITTEN_RATING, XMP, descriptions
+from sightly.images import xmp
+from sightly.images.formats import suffix_of
 
-_ABOUT = f"{{{RDF}}}about"
+Program = Literal["any", "lightroom", "darktable", "digikam"]
+
+_ABOUT = f"{{{xmp.RDF}}}about"
+_DESCRIPTION = f"{{{xmp.RDF}}}Description"
+_PREFIXES = {
+    "xmp": xmp.XMP,
+    "sightly": xmp.SIGHTLY,
+    "xmpDM": "http://ns.adobe.com/xmp/1.0/DynamicMedia/",
+    "digiKam": "http://www.digikam.org/ns/1.0/",
+}
+_HISTORY = f"""<xmpMM:History xmlns:xmpMM="http://ns.adobe.com/xap/1.0/mm/" xmlns:rdf="{xmp.RDF}"
+  xmlns:stEvt="http://ns.adobe.com/xap/1.0/sType/ResourceEvent#"><rdf:Seq>
+  <rdf:li stEvt:action="saved" stEvt:softwareAgent="Sightly"/>
+ </rdf:Seq></xmpMM:History>"""
+
+
+def is_proprietary_raw(file: str) -> bool:
+    """Whether Lightroom reads this file's sidecar."""
+    return is_raw(file) and suffix_of(file) != "dng"
+
+
+def sidecars_for(pictures: Sequence[Path], program: Program, shares_stem: bool) -> list[Path]:
+    """Where to write for one shot. `shares_stem`: another shot has its name, but for the suffix."""
+    has_raw = any(is_raw(picture.name) for picture in pictures)
+    sidecars = []
+    for picture in pictures:
+        # IMG_1.xmp cannot speak for both IMG_1.jpg and IMG_1.png. Beside a RAW, it is the RAW's.
+        owns_stem = is_raw(picture.name) if has_raw else not shares_stem
+        full = xmp.full_name_sidecar(picture)
+        base = xmp.base_name_sidecar(picture) if owns_stem else full
+        existing = [sidecar for sidecar in (full, base) if os.path.lexists(sidecar)]
+        if program != "any":
+            sidecars += [*existing, base if program == "lightroom" else full]
+        else:  # A second sidecar, with stars alone, could hide the keywords and edits in the first.
+            sidecars += existing or ([full, base] if is_proprietary_raw(picture.name) else [full])
+    return list(dict.fromkeys(sidecars))
 
 
 def check_writable(sidecar: Path) -> None:
@@ -22,17 +61,27 @@ def check_writable(sidecar: Path) -> None:
         raise PermissionError(errno.EACCES, f"{sidecar.name} or its folder is read-only")
 
 
-def write_stars(sidecar: Path, root: etree._Element, stars: int) -> None:
-    """Save `root`, the sidecar's content, with `stars` as its rating, marked as Sightly's."""
-    if missing := [name for name in (RATING, WRITTEN_RATING) if not _replace(root, name, stars)]:
-        about = next((each.get(_ABOUT, "") for each in descriptions(root)), "")
-        description = etree.SubElement(
-            next(root.iter(f"{{{RDF}}}RDF")),
-            f"{{{RDF}}}Description",
-            {_ABOUT: about, **dict.fromkeys(missing, str(stars))},
-            nsmap={"xmp": XMP, "sightly": SIGHTLY},
-        )
-        description.tail = "\n "
+def lacks_history(root: etree._Element) -> bool:
+    """Whether Sightly made this sidecar and it does not say so.
+
+    darktable takes a sidecar that names no program for Lightroom's, and then develops the RAW
+    differently. Another program's sidecar must go on being taken for whatever it was.
+    """
+    own = {_ABOUT, xmp.RATING, xmp.WRITTEN_RATING}
+    return not root.attrib and all(
+        len(each) == 0 and xmp.WRITTEN_RATING in each.attrib and own.issuperset(each.attrib)
+        for each in xmp.descriptions(root)
+    )
+
+
+def write_properties(
+    sidecar: Path, root: etree._Element, properties: Mapping[str, object | None]
+) -> None:
+    """Save `root`, the sidecar's content, with `properties` set, or removed where they are None."""
+    is_unsigned = lacks_history(root)
+    set_properties(root, properties)
+    if is_unsigned:
+        _new_description(root, {}).append(etree.fromstring(_HISTORY))
     document = root.getroottree()
     declared = document.docinfo.standalone is not None
     target = sidecar.resolve()  # a linked sidecar stays a link
@@ -44,14 +93,46 @@ def write_stars(sidecar: Path, root: etree._Element, stars: int) -> None:
             shutil.copymode(target, partial)
 
 
-def _replace(root: etree._Element, name: str, stars: int) -> bool:
-    """Set a property where it already stands, as an attribute or an element, if it does."""
+def set_properties(root: etree._Element, properties: Mapping[str, object | None]) -> None:
+    missing = {
+        name: str(value)
+        for name, value in properties.items()
+        if not _replace(root, name, value) and value is not None
+    }
+    for description in xmp.descriptions(root):
+        if len(description) == 0 and set(description.attrib) <= {_ABOUT}:
+            description.getparent().remove(description)
+    if missing:
+        _new_description(root, missing)
+
+
+def _new_description(root: etree._Element, attributes: Mapping[str, str]) -> etree._Element:
+    about = next((each.get(_ABOUT, "") for each in xmp.descriptions(root)), "")
+    used = {etree.QName(name).namespace for name in attributes}
+    description = etree.SubElement(
+        next(root.iter(f"{{{xmp.RDF}}}RDF")),
+        _DESCRIPTION,
+        {_ABOUT: about, **attributes},
+        nsmap={prefix: space for prefix, space in _PREFIXES.items() if space in used},
+    )
+    description.tail = "\n "
+    return description
+
+
+def _replace(root: etree._Element, name: str, value: object | None) -> bool:
+    """Change a property where it already stands, as an attribute or an element, if it does."""
     found = False
-    for description in descriptions(root):
+    for description in xmp.descriptions(root):
         if name in description.attrib:
-            description.set(name, str(stars))
             found = True
-        for element in description.iterchildren(name):
-            element.text = str(stars)
+            if value is None:
+                del description.attrib[name]
+            else:
+                description.set(name, str(value))
+        for element in description.findall(name):
             found = True
+            if value is None:
+                description.remove(element)
+            else:
+                element.text = str(value)
     return found

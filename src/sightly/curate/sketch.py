@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.ndimage import gaussian_filter, maximum_filter, uniform_filter
 
 from sightly.images.decode import ImageSource, load_pixels
 
@@ -26,10 +26,14 @@ class Sketch:
     gist: Floats  # [GIST_SIZE], of length 1: which way edges run in each part of the picture
     detail: NDArray[np.int8]  # [SIDE, SIDE]: light and dark, relative to the surroundings
     digest: bytes  # of the pixels: blank frames have nothing to line up, but can be equal
+    colours: NDArray[np.uint8]  # [SIDE / 2, SIDE / 2, 3]
 
 
 def sketch_of(source: ImageSource) -> Sketch:
-    pixels = load_pixels(source, SIDE, "bilinear")
+    return sketch_of_pixels(load_pixels(source, SIDE, "bilinear"))
+
+
+def sketch_of_pixels(pixels: NDArray[np.uint8]) -> Sketch:
     grey = pixels.astype(np.float32) @ np.array([0.299, 0.587, 0.114], np.float32)
     # Dividing by the local contrast takes out exposure, and lets fine texture count beside the
     # strong outlines, such as a horizon, that unrelated pictures share.
@@ -37,7 +41,9 @@ def sketch_of(source: ImageSource) -> Sketch:
     floor = _NOISE * grey.std() + 0.2
     detail = fine / (np.sqrt(gaussian_filter(fine**2, 2)) + floor)
     digest = hashlib.blake2b(pixels.tobytes(), digest_size=16).digest()
-    return Sketch(_gist(grey), np.rint(32 * detail).clip(-127, 127).astype(np.int8), digest)
+    colours = pixels.reshape(SIDE // 2, 2, SIDE // 2, 2, 3).mean(axis=(1, 3)).astype(np.uint8)
+    levels = np.rint(32 * detail).clip(-127, 127).astype(np.int8)
+    return Sketch(_gist(grey), levels, digest, colours)
 
 
 def likeness(detail: NDArray[np.int8], others: NDArray[np.int8]) -> Floats:
@@ -59,6 +65,37 @@ def likeness(detail: NDArray[np.int8], others: NDArray[np.int8]) -> Floats:
     lined_up = maximum_filter(products, size=(1, 1, 3, 3)).sum(axis=0).max(axis=(1, 2))
     mean: Floats = lined_up / (lengths.sum(axis=0) + 1)
     return mean
+
+
+def shared_colours(one: Sketch, other: Sketch) -> float:
+    """The share of their colours that two pictures have in common, wherever those have moved."""
+    shares = []
+    for sketch in (one, other):
+        red, green, blue = _evenly_exposed(sketch).reshape(-1, 3).T
+        axes = (red + green + blue) / 3, red - green, (red + green) / 2 - blue
+        bins = np.rint(np.array(axes) / [[24], [8], [8]] + [[0], [8], [8]]).clip(0, 15).astype(int)
+        counts = np.bincount(np.ravel_multi_index(tuple(bins), (16,) * 3), minlength=16**3)
+        shares.append(gaussian_filter(counts.reshape(16, 16, 16) / len(red), 0.6))
+    return float(np.minimum(*shares).sum())
+
+
+def largest_change(one: Sketch, other: Sketch) -> float:
+    """How far colours differ, from 0 to 255, where they differ most once the two are lined up."""
+    reach = _MAX_SHIFT // 2
+    ours = _evenly_exposed(one)
+    padded = np.pad(_evenly_exposed(other), [(reach + 1,)] * 2 + [(0,)], constant_values=np.nan)
+    moved = sliding_window_view(padded, ours.shape)[:, :, 0]  # [shift y, shift x, y, x, channel]
+    changes = np.abs(moved - ours).max(axis=-1)
+    means = np.nanmean(changes[1:-1, 1:-1], axis=(2, 3))
+    y, x = np.unravel_index(means.argmin(), means.shape)
+    # A colour may lie anywhere between those of the nearest cells, which allows for a small move.
+    near = moved[y : y + 3, x : x + 3]
+    outside = np.maximum(ours - near.max(axis=(0, 1)), near.min(axis=(0, 1)) - ours).max(axis=-1)
+    return float(uniform_filter(np.nan_to_num(outside).clip(0), 2).max())
+
+
+def _evenly_exposed(sketch: Sketch) -> Floats:
+    return sketch.colours.astype(np.float32) * np.float32(128 / (sketch.colours.mean() + 16))
 
 
 def _gist(grey: Floats) -> Floats:

@@ -7,17 +7,21 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sightly.curate.shots import Shot, is_raw
-from sightly.curate.sidecar import check_writable, write_stars
+from sightly.curate.shots import Shot
+from sightly.curate.sidecar import (
+    Program,
+    check_writable,
+    is_proprietary_raw,
+    lacks_history,
+    sidecars_for,
+    write_properties,
+)
 from sightly.errors import SightlyError
 from sightly.images import xmp
-from sightly.images.formats import suffix_of
-
-Program = Literal["any", "lightroom", "darktable", "digikam"]
 
 
 class Status(Enum):
@@ -79,15 +83,11 @@ def star_shots(
 
 
 def lightroom_reads_sidecar(shot: Shot) -> bool:
-    return any(map(_is_proprietary_raw, shot.files))
+    return any(map(is_proprietary_raw, shot.files))
 
 
 def _stem(shot: Shot) -> str:
     return os.path.splitext(shot.files[0])[0]  # noqa: PTH122 (quick on a million paths)
-
-
-def _is_proprietary_raw(file: str) -> bool:
-    return is_raw(file) and suffix_of(file) != "dng"
 
 
 def _star(shot: Shot, stars: int, program: Program, shares_stem: bool, dry_run: bool) -> Starred:
@@ -104,28 +104,14 @@ def _star(shot: Shot, stars: int, program: Program, shares_stem: bool, dry_run: 
     if any(rating.stars != (rating.written or 0) for rating in everywhere):
         return Starred(shot, stars, Status.USERS_OWN)
 
-    # IMG_1.xmp cannot speak for both IMG_1.jpg and IMG_1.png. Beside a RAW, it is the RAW's.
-    has_raw = any(map(is_raw, shot.files))
-    wanted = dict.fromkeys(
+    stale = [
         sidecar
-        for picture in pictures
-        for sidecar in _sidecars_for(
-            picture, program, is_raw(picture.name) if has_raw else not shares_stem
-        )
-    )
-    stale = [sidecar for sidecar in wanted if ratings.get(sidecar) != xmp.Rating(stars, stars)]
+        for sidecar in sidecars_for(pictures, program, shares_stem)
+        if ratings.get(sidecar) != xmp.Rating(stars, stars) or lacks_history(roots[sidecar])
+    ]
     for sidecar in stale:
         check_writable(sidecar)
     for sidecar in () if dry_run else stale:
-        write_stars(sidecar, roots[sidecar] if sidecar in roots else xmp.empty_sidecar(), stars)
+        root = roots[sidecar] if sidecar in roots else xmp.empty_sidecar()
+        write_properties(sidecar, root, {xmp.RATING: stars, xmp.WRITTEN_RATING: stars})
     return Starred(shot, stars, Status.WRITTEN if stale else Status.UP_TO_DATE, stale)
-
-
-def _sidecars_for(picture: Path, program: Program, owns_stem: bool) -> list[Path]:
-    full = xmp.full_name_sidecar(picture)
-    base = xmp.base_name_sidecar(picture) if owns_stem else full
-    existing = [sidecar for sidecar in (full, base) if os.path.lexists(sidecar)]
-    if program != "any":
-        return [*existing, base if program == "lightroom" else full]
-    # A second sidecar, with stars alone, could hide the keywords and edits in the first.
-    return existing or ([full, base] if _is_proprietary_raw(picture.name) else [full])

@@ -69,6 +69,7 @@ def create_app(scorer: Scorer, limits: Limits, token: str | None = None) -> Fast
 
     page = template("drop.html").render(
         theme=asset("theme.css"),
+        common=asset("common.js"),
         bins=list(scorer.bins),
         outputs=scorer.further_outputs,
         needs_token=token is not None,

@@ -1,0 +1,194 @@
+"""Tells which frames of a burst are clearly softer than the rest, at full size and on the subject.
+
+Sharpness has no scale that holds across pictures, so frames are only ever compared: each part of
+one is found in the other, and the two are weighed by their fine detail.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+Floats = NDArray[np.float32]
+
+_CELLS = 128  # along the longer side of every map
+_PATCH, _STRIDE = 12, 4  # in cells: the parts that are looked for, and their spacing
+_REACH = 0.25 * _CELLS  # how far a part may move between two frames
+_MIN_MATCH = 0.5
+_NOISE_MARGIN = 1.5  # detail counts once it has this many times the energy of the noise
+_SOFTER = 0.35  # the log of the ratio of fine detail at which a part is softer
+_MIN_REGION = 1.5  # the sum, over a region's parts, of the gain beyond that
+_MIN_LEAD = 0.03
+_SUBJECT_SPREAD = 0.25  # as a share of each side, around the middle
+
+
+class Detail(NamedTuple):
+    """Maps of the energy of a frame's edges, around each cell."""
+
+    layout: Floats  # [y, x]: light and dark, by which parts are found again
+    fine: Floats  # [octave, direction, y, x]: at periods near 7 and 14 pixels, less the noise
+    noise: Floats  # [octave, 1, y, x]: what was taken off `fine`
+    coarse: Floats  # [y, x]: near 28 pixels; contrast, which a slight blur leaves alone
+
+
+def detail_of(picture: Image.Image) -> Detail:
+    width, height = (max(2 * _PATCH, _CELLS * side // max(picture.size)) for side in picture.size)
+    grey = picture.convert("L")
+    if min(grey.size) < 32:
+        grey = grey.resize((max(32, grey.width), max(32, grey.height)))
+    half = _halved(np.asarray(grey))
+    brightness = _in_cells(half, width, height)
+    quarter = _halved(half)
+    fine = np.stack([_edge_energy(octave, width, height) for octave in (half, quarter)])
+    coarse = _edge_energy(_halved(quarter), width, height).sum(axis=0)
+    noise = _around(np.stack([_noise(octave, brightness) for octave in fine])[:, None])
+    layout = brightness - ndimage.gaussian_filter(brightness, 4)
+    return Detail(layout, (_around(fine) - noise).clip(0), noise, _around(coarse))
+
+
+def clearly_softer(frames: Sequence[Detail]) -> list[bool]:
+    """For each of `frames`, given in the order of taking, whether the sharpest clearly beats it."""
+    sharpest = 0
+    leads: dict[tuple[int, int], Lead] = {}
+    for number in range(1, len(frames)):
+        lead = leads[sharpest, number] = compare(frames[sharpest], frames[number])
+        if (lead.clear or lead.slight) < 0:
+            leads[number, sharpest] = Lead(-lead.clear, -lead.slight)
+            sharpest = number
+    return [
+        number != sharpest
+        and (leads.get((sharpest, number)) or compare(frames[sharpest], frame)).clear > 0
+        for number, frame in enumerate(frames)
+    ]
+
+
+class Lead(NamedTuple):
+    """By how much one frame is sharper than another; below zero, it is softer."""
+
+    clear: float  # zero unless some region differs plainly
+    slight: float  # on average, however little
+
+
+def compare(one: Detail, other: Detail) -> Lead:
+    if one.layout.shape != other.layout.shape:  # a crop, or a frame turned on its side
+        zoom = np.divide(one.layout.shape, other.layout.shape)
+        other = Detail(*(ndimage.zoom(m, (*[1] * (m.ndim - 2), *zoom), order=1) for m in other))
+    here, there, match = _matching_parts(one.layout, other.layout)
+    # Light and exposure scale fine and coarse edges alike; blur does not.
+    ours, our_noise = (m[..., *here] / (one.coarse[here] + 1) for m in (one.fine, one.noise))
+    theirs, their_noise = (
+        m[..., *there] / (other.coarse[there] + 1) for m in (other.fine, other.noise)
+    )
+    floor = _NOISE_MARGIN * np.maximum(our_noise, their_noise)
+    # Each direction counts alike, since a shake leaves the edges that run along it sharp.
+    gains = np.log((ours + floor) / (theirs + floor))
+    trust = np.maximum(ours, theirs)
+    trust = trust / (trust + floor) * (match > _MIN_MATCH)
+    gain = ((gains * trust).sum(axis=1) / (trust.sum(axis=1) + 0.1)).sum(axis=0)
+    gain = ndimage.median_filter(gain, 3)  # a lone part that differs was badly matched
+
+    y, x = (place / side - 0.5 for place, side in zip(here, one.layout.shape, strict=True))
+    centrality = np.exp(-(x**2 + y**2) / (2 * _SUBJECT_SPREAD**2))
+    clear = _claim(gain, centrality) - _claim(-gain, centrality)
+    clear = clear if abs(clear) > _MIN_LEAD else 0
+    return Lead(clear, float((gain * centrality).sum() / centrality.sum()))
+
+
+def _claim(gain: Floats, centrality: Floats) -> float:
+    """How much the regions in which a frame is plainly sharper look like the subject.
+
+    Where each frame has such regions, focus has moved between subject and background. The
+    background is larger but reaches to the rim, so place counts for much and area for little.
+    """
+    differences = (np.abs(gain) - _SOFTER).clip(0, 1)
+    excess = differences * (gain > 0)
+    regions, _ = ndimage.label(excess)
+    sizes = np.bincount(regions.ravel(), excess.ravel())
+    excess *= sizes[regions] >= max(_MIN_REGION, 0.03 * differences.sum())
+    if not excess.any():
+        return 0
+    return float(np.average(centrality, weights=excess) * excess.mean() ** 0.2)
+
+
+def _matching_parts(
+    one: Floats, other: Floats
+) -> tuple[tuple[NDArray[np.intp], ...], tuple[NDArray[np.intp], ...], Floats]:
+    """The middles (y, x) of a grid of parts of `one`, where each is in `other`, and how alike."""
+    ours, theirs = _patches(one, _STRIDE), _patches(other, 1)
+    ys, xs = np.indices(ours.shape[:2]) * _STRIDE
+    matches = ours.reshape(-1, _PATCH**2) @ theirs.reshape(-1, _PATCH**2).T
+    matches = matches.reshape(ys.size, *theirs.shape[:2])
+
+    def best_near(down: float, across: float, cost: float) -> tuple[NDArray[np.intp], ...]:
+        rows = np.arange(theirs.shape[0]) - ys.reshape(-1, 1) - down
+        columns = np.arange(theirs.shape[1]) - xs.reshape(-1, 1) - across
+        costs = [(cost * np.abs(each) / _REACH).astype(np.float32) for each in (rows, columns)]
+        best = (matches - costs[0][:, :, None] - costs[1][:, None]).reshape(ys.size, -1).argmax(1)
+        return np.unravel_index(best.reshape(ys.shape), theirs.shape[:2])
+
+    # First the camera's own movement; a part then strays from it only for a much better match.
+    found = best_near(0, 0, 0.1)
+    found = best_near(float(np.median(found[0] - ys)), float(np.median(found[1] - xs)), 0.4)
+    match = matches[np.arange(ys.size).reshape(ys.shape), *found]
+    middle = _PATCH // 2
+    return (ys + middle, xs + middle), (found[0] + middle, found[1] + middle), match
+
+
+def _patches(layout: Floats, stride: int) -> Floats:
+    patches = sliding_window_view(layout, (_PATCH, _PATCH))[::stride, ::stride]
+    patches = patches.reshape(*patches.shape[:2], -1)
+    patches = patches - patches.mean(axis=2, keepdims=True)
+    unit: Floats = patches / (np.linalg.norm(patches, axis=2, keepdims=True) + np.float32(1))
+    return unit
+
+
+def _halved(grey: NDArray[np.uint8] | Floats) -> Floats:
+    kind = np.uint16 if grey.dtype == np.uint8 else np.float32
+    rows = np.add(grey[:-2:2], grey[2::2], dtype=kind) + grey[1:-1:2] + grey[1:-1:2]
+    both = rows[:, :-2:2] + rows[:, 2::2] + 2 * rows[:, 1:-1:2]
+    return np.multiply(both, 1 / 16, dtype=np.float32)
+
+
+def _edge_energy(grey: Floats, width: int, height: int) -> Floats:
+    """The squared second difference in four directions, averaged over each cell."""
+    twice = 2 * grey[1:-1, 1:-1]
+    energies = []
+    for before, after in (
+        (grey[1:-1, :-2], grey[1:-1, 2:]),
+        (grey[:-2, 1:-1], grey[2:, 1:-1]),
+        (grey[:-2, :-2], grey[2:, 2:]),
+        (grey[:-2, 2:], grey[2:, :-2]),
+    ):
+        bend = before + after
+        bend -= twice
+        energies.append(_in_cells(np.square(bend, out=bend), width, height))
+    return np.stack(energies)
+
+
+def _in_cells(values: Floats, width: int, height: int) -> Floats:
+    return np.asarray(Image.fromarray(values).resize((width, height), Image.Resampling.BOX))
+
+
+def _noise(fine: Floats, brightness: Floats) -> Floats:
+    """The energy of the smoothest cells of like brightness, since noise varies with the light."""
+    energy = ndimage.uniform_filter(fine.mean(axis=0), 2)
+    is_unclipped = (brightness > 6) & (brightness < 245)
+    overall = np.quantile(energy[is_unclipped], 0.1) if is_unclipped.any() else 0
+    noise = np.empty_like(energy)
+    tones = brightness // 32
+    for tone in np.unique(tones):
+        # A tone that only the subject has may have no smooth cell.
+        noise[tones == tone] = np.clip(
+            np.quantile(energy[tones == tone], 0.1), overall, 4 * overall
+        )
+    # The smoothest cells have less than their share, and rounding to 8 bits always leaves some.
+    return np.float32(1.25) * noise + np.float32(0.1)
+
+
+def _around(cells: Floats) -> Floats:
+    smoothed: Floats = ndimage.gaussian_filter(cells, 2.5, axes=(-2, -1))
+    return smoothed
