@@ -14,6 +14,7 @@ from PIL import Image
 from scipy import ndimage
 
 Floats = NDArray[np.float32]
+Places = NDArray[np.intp]  # [y or x, row, column]
 
 _CELLS = 128  # along the longer side of every map
 _PATCH, _STRIDE = 12, 4  # in cells: the parts that are looked for, and their spacing
@@ -22,7 +23,7 @@ _MIN_MATCH = 0.5
 _NOISE_MARGIN = 1.5  # detail counts once it has this many times the energy of the noise
 _SOFTER = 0.35  # the log of the ratio of fine detail at which a part is softer
 _MIN_REGION = 1.5  # the sum, over a region's parts, of the gain beyond that
-_MIN_LEAD = 0.03
+_MIN_CLAIM, _MIN_LEAD = 0.18, 0.03  # a whole frame that is sharper claims about 0.4
 _SUBJECT_SPREAD = 0.25  # as a share of each side, around the middle
 
 
@@ -47,7 +48,9 @@ def detail_of(picture: Image.Image) -> Detail:
     coarse = _edge_energy(_halved(quarter), width, height).sum(axis=0)
     noise = _around(np.stack([_noise(octave, brightness) for octave in fine])[:, None])
     layout = brightness - ndimage.gaussian_filter(brightness, 4)
-    return Detail(layout, (_around(fine) - noise).clip(0), noise, _around(coarse))
+    # With each octave, white noise keeps about a quarter of its energy: here in four directions.
+    contrast = np.maximum(_around(coarse) - noise[1, 0], noise[1, 0])
+    return Detail(layout, (_around(fine) - noise).clip(0), noise, contrast)
 
 
 def clearly_softer(frames: Sequence[Detail]) -> list[bool]:
@@ -79,9 +82,9 @@ def compare(one: Detail, other: Detail) -> Lead:
         other = Detail(*(ndimage.zoom(m, (*[1] * (m.ndim - 2), *zoom), order=1) for m in other))
     here, there, match = _matching_parts(one.layout, other.layout)
     # Light and exposure scale fine and coarse edges alike; blur does not.
-    ours, our_noise = (m[..., *here] / (one.coarse[here] + 1) for m in (one.fine, one.noise))
-    theirs, their_noise = (
-        m[..., *there] / (other.coarse[there] + 1) for m in (other.fine, other.noise)
+    (ours, our_noise), (theirs, their_noise) = (
+        [each[..., y, x] / frame.coarse[y, x] for each in (frame.fine, frame.noise)]
+        for frame, (y, x) in ((one, here), (other, there))
     )
     floor = _NOISE_MARGIN * np.maximum(our_noise, their_noise)
     # Each direction counts alike, since a shake leaves the edges that run along it sharp.
@@ -93,8 +96,9 @@ def compare(one: Detail, other: Detail) -> Lead:
 
     y, x = (place / side - 0.5 for place, side in zip(here, one.layout.shape, strict=True))
     centrality = np.exp(-(x**2 + y**2) / (2 * _SUBJECT_SPREAD**2))
-    clear = _claim(gain, centrality) - _claim(-gain, centrality)
-    clear = clear if abs(clear) > _MIN_LEAD else 0
+    claim, against = _claim(gain, centrality), _claim(-gain, centrality)
+    is_clear = max(claim, against) > _MIN_CLAIM and abs(claim - against) > _MIN_LEAD
+    clear = claim - against if is_clear else 0
     return Lead(clear, float((gain * centrality).sum() / centrality.sum()))
 
 
@@ -114,9 +118,7 @@ def _claim(gain: Floats, centrality: Floats) -> float:
     return float(np.average(centrality, weights=excess) * excess.mean() ** 0.2)
 
 
-def _matching_parts(
-    one: Floats, other: Floats
-) -> tuple[tuple[NDArray[np.intp], ...], tuple[NDArray[np.intp], ...], Floats]:
+def _matching_parts(one: Floats, other: Floats) -> tuple[Places, Places, Floats]:
     """The middles (y, x) of a grid of parts of `one`, where each is in `other`, and how alike."""
     ours, theirs = _patches(one, _STRIDE), _patches(other, 1)
     ys, xs = np.indices(ours.shape[:2]) * _STRIDE
@@ -132,10 +134,12 @@ def _matching_parts(
 
     # First the camera's own movement; a part then strays from it only for a much better match.
     found = best_near(0, 0, 0.1)
-    found = best_near(float(np.median(found[0] - ys)), float(np.median(found[1] - xs)), 0.4)
-    match = matches[np.arange(ys.size).reshape(ys.shape), *found]
-    middle = _PATCH // 2
-    return (ys + middle, xs + middle), (found[0] + middle, found[1] + middle), match
+    down, across = float(np.median(found[0] - ys)), float(np.median(found[1] - xs))
+    rows, columns = best_near(down, across, 0.4)
+    match = matches[np.arange(ys.size).reshape(ys.shape), rows, columns]
+    for place, room in zip((ys + down, xs + across), theirs.shape, strict=False):
+        match[(place < 0) | (place >= room)] = 0  # it has left the frame
+    return np.stack([ys, xs]) + _PATCH // 2, np.stack([rows, columns]) + _PATCH // 2, match
 
 
 def _patches(layout: Floats, stride: int) -> Floats:
@@ -150,7 +154,8 @@ def _halved(grey: NDArray[np.uint8] | Floats) -> Floats:
     kind = np.uint16 if grey.dtype == np.uint8 else np.float32
     rows = np.add(grey[:-2:2], grey[2::2], dtype=kind) + grey[1:-1:2] + grey[1:-1:2]
     both = rows[:, :-2:2] + rows[:, 2::2] + 2 * rows[:, 1:-1:2]
-    return np.multiply(both, 1 / 16, dtype=np.float32)
+    halved: Floats = np.multiply(both, 1 / 16, dtype=np.float32)
+    return halved
 
 
 def _edge_energy(grey: Floats, width: int, height: int) -> Floats:
@@ -186,7 +191,7 @@ def _noise(fine: Floats, brightness: Floats) -> Floats:
             np.quantile(energy[tones == tone], 0.1), overall, 4 * overall
         )
     # The smoothest cells have less than their share, and rounding to 8 bits always leaves some.
-    return np.float32(1.25) * noise + np.float32(0.1)
+    return np.asarray(1.25 * noise + 0.1, np.float32)
 
 
 def _around(cells: Floats) -> Floats:
