@@ -78,9 +78,8 @@ class _Echo(logging.Handler):
 
 def _quieten_decoders() -> None:
     """They remark on odd metadata without naming the file. What matters is in its row."""
-    warnings.filterwarnings("ignore", module=r"(PIL|pillow_heif|tifffile)\b")
-    for decoder in ("PIL", "tifffile"):
-        logging.getLogger(decoder).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module=r"(PIL|pillow_heif)\b")
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)
 
 
 def _message(error: Exception) -> str:

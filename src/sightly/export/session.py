@@ -22,5 +22,5 @@ def open_session(model: Path | bytes, threads: int) -> Any:
     try:
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base class
-        what = f"{model}; delete its folder to prepare it again" if isinstance(model, Path) else ""
-        raise SightlyError(f"ONNX Runtime cannot load {what or 'the model'}: {error}") from error
+        version = onnxruntime.__version__
+        raise SightlyError(f"ONNX Runtime {version} cannot load the model: {error}") from error

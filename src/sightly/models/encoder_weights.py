@@ -1,16 +1,22 @@
 """A published encoder's weights, under the names that Sightly's network gives them."""
 
 import hashlib
+import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
-from sightly.models.checkpoint import Checkpoint, HubCheckpoint
+from sightly.models.checkpoint import Checkpoint, CheckpointError
+from sightly.models.hub import HubCheckpoint, hub_checkpoint, in_hub_cache
 from sightly.models.manifest import EncoderSpec, Family
+
+log = logging.getLogger(__name__)
 
 Weights = Mapping[str, NDArray[np.float32]]
 
@@ -103,9 +109,11 @@ def published_names(spec: EncoderSpec) -> dict[str, list[str]]:
 class EncoderWeights(Weights):
     """Reads a tensor each time it is asked for, so that a whole encoder is never held twice."""
 
-    def __init__(self, spec: EncoderSpec, folder: Path | None = None) -> None:
+    def __init__(self, spec: EncoderSpec, checkpoint: Checkpoint | None = None) -> None:
+        """From `checkpoint`, or else from the source as it is. Nothing checks the digest."""
         self._width = spec.width
-        self.checkpoint = _open(spec, folder)
+        checkpoint = checkpoint or hub_checkpoint(spec.source, spec.revision or "main")
+        self.checkpoint = checkpoint
         spans, names = self.checkpoint.spans(), published_names(spec)
         prefix = next((p for p in _PREFIXES if p + names["positions"][0] in spans), "")
         try:
@@ -113,7 +121,7 @@ class EncoderWeights(Weights):
                 ours: [spans[prefix + name] for name in theirs] for ours, theirs in names.items()
             }
         except KeyError as error:
-            raise SightlyError(
+            raise CheckpointError(
                 f"{self.checkpoint} has no tensor {error}, so it is not the {spec.family} "
                 f"encoder {spec.source}"
             ) from error
@@ -144,13 +152,8 @@ class EncoderWeights(Weights):
 def load_encoder_weights(
     spec: EncoderSpec, folder: Path | None = None, adapter: Weights | None = None
 ) -> Weights:
-    """The weights that `spec` was made with: from `folder` if given, else from its source."""
-    weights = EncoderWeights(spec, folder)
-    if weights.digest() != spec.digest:
-        raise SightlyError(
-            f"the weights in {weights.checkpoint.folder} are not those of {spec.source} that this "
-            "model was trained with; fetch them again"
-        )
+    """The weights that `spec` was made with: from `folder` if given, else from where they are."""
+    weights = _checked(spec, _in_folder(folder)) if folder else _found(spec)
     if (adapter and adapter_digest(adapter)) != spec.adapter:
         raise SightlyError("the model's adapter is not the one that it was trained with")
     return {name: _adapted(name, weights, adapter) for name in weights} if adapter else weights
@@ -175,11 +178,40 @@ def _digest(tensors: Iterable[NDArray[np.float32]]) -> str:
     return digest.hexdigest()[:32]
 
 
-def _open(spec: EncoderSpec, folder: Path | None) -> Checkpoint:
-    named = folder or os.environ.get("SIGHTLY_ENCODER")
-    if not named and spec.revision:
-        return HubCheckpoint(spec.source, spec.revision)
-    folder = Path(named or spec.source)
+def _found(spec: EncoderSpec) -> EncoderWeights:
+    if named := os.environ.get("SIGHTLY_ENCODER"):
+        try:
+            return _checked(spec, _in_folder(Path(named)))
+        except CheckpointError as error:  # One variable serves models on several encoders.
+            log.warning("SIGHTLY_ENCODER is passed over: %s", error)
+    if not spec.revision and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", spec.source):
+        return _checked(spec, _in_folder(Path(spec.source)))
+    revision = spec.revision or "main"
+    for cached_revision in dict.fromkeys([revision, "main"]):  # most commits keep the weights
+        if cached := in_hub_cache(spec.source, cached_revision):
+            with suppress(CheckpointError):
+                return _checked(spec, cached)
+    hub = HubCheckpoint(spec.source, revision)
+    try:
+        return _checked(spec, hub)
+    except CheckpointError:
+        if not hub.forget_unchecked():
+            raise
+    log.warning("The cached weights of %s are damaged, and are fetched again.", spec.source)
+    return _checked(spec, hub)
+
+
+def _checked(spec: EncoderSpec, checkpoint: Checkpoint) -> EncoderWeights:
+    weights = EncoderWeights(spec, checkpoint)
+    if weights.digest() != spec.digest:
+        raise CheckpointError(
+            f"the weights in {checkpoint.folder} are not those of {spec.source} that this "
+            "model was trained with"
+        )
+    return weights
+
+
+def _in_folder(folder: Path) -> Checkpoint:
     if not folder.is_dir():
         raise SightlyError(
             f"the encoder folder {folder} does not exist; name it with --encoder DIR"

@@ -158,7 +158,12 @@ def _resolve(
     elif wanted.source:
         reads = head.reads or (-2,)
         spec = describe_encoder(
-            wanted.source, reads, revision=wanted.revision, size=wanted.size, merges=wanted.merges
+            wanted.source,
+            reads,
+            revision=wanted.revision,
+            size=wanted.size,
+            merges=wanted.merges,
+            folder=setting.encoder_folder,
         )
         encoder = FrozenEncoder.published(spec, setting.encoder_folder)
         wanted = change(wanted, revision=spec.revision, size=spec.preprocessing.size)

@@ -17,7 +17,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from sightly.backends.heads import torch_head
 from sightly.errors import SightlyError
-from sightly.models.checkpoint import Checkpoint, HubCheckpoint
+from sightly.models.checkpoint import Checkpoint
+from sightly.models.hub import hub_checkpoint
 from sightly.models.manifest import OutputSpec
 from sightly.models.stored_head import StoredHead
 from sightly.network.bert import start_from_bert
@@ -54,7 +55,7 @@ def new_head(prepared: Prepared, outputs: tuple[OutputSpec, ...]) -> StoredHead:
         bert = (
             Checkpoint(Path(recipe.bert))
             if Path(recipe.bert).is_dir()
-            else HubCheckpoint(recipe.bert, recipe.bert_revision or "main")
+            else hub_checkpoint(recipe.bert, recipe.bert_revision or "main")
         )
         start_from_bert(head.querying, bert)
     return StoredHead(encoder, prepared.head, outputs, _weights(head))
