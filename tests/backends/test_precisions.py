@@ -7,16 +7,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from sightly import Scorer, SightlyError
-from sightly.backends.choice import gpu_precision, open_network
+from sightly.backends.choice import open_network
 from sightly.backends.onnx_runtime import CpuNetwork
 from sightly.backends.pytorch import TorchNetwork
 from sightly.export import quantise
 from sightly.export.binding import bind
 from sightly.export.session import open_session
-from sightly.models.folder import ENCODER_GRAPH, HEAD_GRAPH, Model, load_model
+from sightly.models.folder import ENCODER_GRAPH, HEAD_GRAPH, load_model
 
 
 @pytest.fixture(scope="module")
@@ -93,14 +92,12 @@ def test_bias_correction_removes_the_mean_error_of_rounded_weights():
     assert np.abs(corrected).mean() < np.abs(plain).mean() / 4
 
 
-def test_a_gpu_keeps_full_precision_only_where_tokens_merge(model, pixels):
-    assert open_network(model, "cpu", "fp16", None).precision == "fp16"
-    assert gpu_precision(model, "auto") == "fp32"
-    manifest = replace(model.manifest, encoder=replace(model.manifest.encoder, merges=()))
-    unmerged = Model(model.folder, manifest)
-    assert gpu_precision(unmerged, "auto") == "fp16"
-    half, full = (TorchNetwork(unmerged, "cpu", p).predict(pixels)[0] for p in ("fp16", "fp32"))
-    assert 0 < np.abs((half - full) @ manifest.outputs[0].bins).max() < 0.05
+def test_half_precision_is_closer_to_fp32_than_int8_is(model, pixels, reference):
+    half, int8 = (
+        np.abs(np.array(open_network(model, "cpu", precision, None).predict(pixels)) - reference)
+        for precision in ("fp16", "int8")
+    )
+    assert 0 < half.mean() < int8.mean()
 
 
 def test_running_out_of_memory_makes_the_batch_smaller(model, pixels, reference):

@@ -10,6 +10,7 @@ from torch.nn import functional
 from sightly.models.encoder_weights import Weights
 from sightly.models.manifest import EncoderSpec
 from sightly.network.attention import folded_attention
+from sightly.network.constants import constant
 from sightly.network.merging import choose_merges, logarithms, merge
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -140,7 +141,7 @@ class Encoder(nn.Module):
         rows = pixels[:, :side, :side].reshape(-1, spec.grid, spec.patch, spec.grid, spec.patch * 3)
         flat = rows.transpose(2, 3).reshape(-1, 3 * spec.patch**2).float()
         mean, std = (
-            255 * torch.tensor(channels * spec.patch**2, device=pixels.device)
+            255 * constant(channels * spec.patch**2, pixels.device)
             for channels in (spec.preprocessing.mean, spec.preprocessing.std)
         )
         normalised = ((flat - mean) / std).to(self.positions.dtype)

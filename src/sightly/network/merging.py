@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sightly.network.constants import constant
+
 SUMMED_AT_ONCE = 128  # the longest matrix product that ONNX Runtime never splits
 
 
@@ -51,5 +53,5 @@ def merge(tokens: Tensor, sizes: Tensor, joins: Tensor) -> tuple[Tensor, Tensor]
 
 def logarithms(sizes: Tensor, most: int) -> Tensor:
     """From a table: a runtime's own rounds the last few values of a batch in another way."""
-    table = torch.tensor([math.log(size + 1) for size in range(most)], device=sizes.device)
+    table = constant(tuple(math.log(size + 1) for size in range(most)), sizes.device)
     return table.to(sizes.dtype)[sizes.long().clamp(max=most) - 1]

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from sightly.backends.heads import open_head
 from sightly.models.stored_head import StoredHead
-from sightly.ordered import ordered_map
 from sightly.training.encoders import Tokens
 from sightly.training.objectives.base import Probabilities, Rows
 from sightly.training.processes import Processes
@@ -25,8 +24,7 @@ def map_tokens(
     """`function` of the pictures' tokens, shared out among the processes and joined again."""
     mine = np.array_split(rows, processes.count)[processes.rank]
     batches = [mine[start : start + BATCH] for start in range(0, len(mine), BATCH)]
-    readers = 1 if processes.device == "cpu" else min(tokens.threads, 4)
-    done = [function(batch) for batch in ordered_map(tokens.read, batches, readers, ahead=2)]
+    done = list(map(function, processes.read_ahead(tokens.read, batches, tokens.threads)))
     everyones = [batch for part in processes.gather(done) for batch in part]
     return [np.concatenate(parts) for parts in zip(*everyones, strict=True)]
 

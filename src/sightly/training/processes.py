@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from sightly.backends.choice import choose_device
 from sightly.cores import usable_cores
 from sightly.errors import SightlyError
+from sightly.ordered import ordered_map
 
+Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 PATIENCE = timedelta(days=2)  # one process may wait while another encodes a large set
@@ -33,6 +35,14 @@ class Processes:
     @property
     def threads(self) -> int:
         return self.most_threads or max(usable_cores() // self.local_count, 1)
+
+    def read_ahead(
+        self, read: Callable[[Item], Value], items: Iterable[Item], threads: int
+    ) -> Iterator[Value]:
+        """`map` on other threads, so that the disk and the device work at once."""
+        if self.device == "mps":  # Reading may run the encoder, and Metal aborts if the head runs.
+            return map(read, items)
+        return ordered_map(read, items, 1 if self.device == "cpu" else min(threads, 4), ahead=2)
 
     def gather(self, value: Value) -> list[Value]:
         """Every process's value, by rank."""

@@ -23,7 +23,6 @@ from sightly.models.manifest import OutputSpec
 from sightly.models.stored_head import StoredHead
 from sightly.network.bert import start_from_bert
 from sightly.network.head import Head
-from sightly.ordered import ordered_map
 from sightly.training.encoders import Tokens
 from sightly.training.features import map_tokens
 from sightly.training.objectives.base import Epoch, Examples, Objective, Rows
@@ -159,9 +158,7 @@ class GradientDescent:
             return self.tokens.read(rows.ravel(), *views)
 
         network.train()
-        # Read ahead on other threads, so that the disk and the device work at once.
-        readers = 1 if processes.device == "cpu" else min(self.tokens.threads, 4)
-        batches = ordered_map(read, places, readers, ahead=2)
+        batches = processes.read_ahead(read, places, self.tokens.threads)
         for tokens, mine, size in zip(batches, places, sizes, strict=True):
             weights = self.objective.weights[examples[mine]] * (processes.rank < size)
             loss = self._descend(network, tokens, examples[mine], weights * processes.count / size)
