@@ -9,14 +9,17 @@ import argparse
 import io
 import math
 import time
+from collections import deque
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps
 
+from sightly.cores import usable_cores
 from sightly.images.decode import load_pixels, open_picture
 from sightly.images.heif import PREVIEW_MARGIN
+from sightly.ordered import ordered_map
 
 SIZE = 224
 
@@ -68,6 +71,18 @@ def report_speed(data):
     print(f"{'HEIC, 1616-pixel preview':28}{milliseconds(sightly, [with_preview.getvalue()]):8.1f}")
 
 
+def report_threads(data):
+    """Wall-clock, so it needs a quiet machine."""
+    photo = ImageOps.contain(open_picture(next((data / "camera").glob("*.jpg"))), (640, 640))
+    file = saved(photo, "JPEG", quality=90)
+    print("\nWeb-size JPEGs a second, by threads:", end="")
+    for threads in (2**power for power in range(usable_cores().bit_length())):
+        start, count = time.perf_counter(), 200 * threads
+        deque(ordered_map(sightly, [file] * count, threads), maxlen=0)
+        print(f" {threads}: {count / (time.perf_counter() - start):.0f}", end="")
+    print()
+
+
 def smallest_preview(picture, min_side):
     side, file = PREVIEW_MARGIN * math.ceil(min_side), io.BytesIO()
     pillow_heif.from_pillow(ImageOps.cover(picture, (side, side))).save(file, quality=50)
@@ -112,6 +127,7 @@ def main():
     parser.add_argument("--no-scores", action="store_true")
     options = parser.parse_args()
     report_speed(options.data)
+    report_threads(options.data)
     if not options.no_scores:
         report_faithfulness(options.data, options.model)
 
