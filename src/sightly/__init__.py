@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from sightly.errors import ImageError, SightlyError
 
 if TYPE_CHECKING:
+    from sightly.evaluation.evaluator import evaluate
     from sightly.scoring.result import Result
     from sightly.scoring.scorer import Scorer
     from sightly.training.trainer import train
 
-__all__ = ["ImageError", "Result", "Scorer", "SightlyError", "train"]
+__all__ = ["ImageError", "Result", "Scorer", "SightlyError", "evaluate", "train"]
 
 _HOMES = {
     "Result": "sightly.scoring.result",
     "Scorer": "sightly.scoring.scorer",
+    "evaluate": "sightly.evaluation.evaluator",
     "train": "sightly.training.trainer",
 }
 

@@ -102,3 +102,16 @@ def test_the_plot_needs_no_pytorch_and_replaces_nothing(evaluate, labels, tiny_m
     assert 6 * 60 < (green - red > 40).sum() < 12 * 130  # twelve dots, which may overlap
     with pytest.raises(SightlyError, match="exists"):
         evaluate(labels, "--plot", plot)
+
+
+def test_a_model_and_its_own_score_files_agree(evaluate, labels, tiny_model, tmp_path):
+    outputs = [f"{tmp_path}/{name}" for name in ("s.jsonl", "parts/")]
+    for output in outputs:
+        CliRunner().invoke(
+            app, ["score", str(labels.parent), f"--model={tiny_model}", "-o", output]
+        )
+    figures = json.loads(evaluate(labels, "--json", *(f"--scores={o}" for o in outputs)).stdout)
+    assert (figures["n"], figures["model"]) == (12, str(tiny_model))
+    for rival in figures["rivals"]:
+        assert rival["figures"]["plcc"]["interval"] == pytest.approx([0, 0], abs=1e-3)
+    assert len(figures["rivals"]) == 2

@@ -55,6 +55,6 @@ def test_a_model_is_replaced_but_for_files_that_a_person_wrote(edited):
     before = {file.name: file.read_bytes() for file in folder.iterdir()}
     train(folder, start="model", changes=["training.epochs=0"], overwrite=True)
     added = {file.name for file in folder.iterdir()} - before.keys()
-    assert added == {"README.md", *([f"sightly-{edited}"] if edited else [])}
+    assert added == {"README.md", "encoder.safetensors", *[f"sightly-{edited}"] * bool(edited)}
     assert edited is None or (folder / edited).read_bytes() == mine
     assert edited == "recipe.toml" or load_recipe(folder / "recipe.toml").training.epochs == 0

@@ -65,6 +65,11 @@ class CpuNetwork:
         The shape is (cross-attentions, queries, grid, grid). A merged token's weight is shared
         among its patches. The pooled token has no place in the picture, so it gives no map.
         """
+        if not self._manifest.attention_is_trained:
+            raise SightlyError(
+                "this model's scores do not come from its queries, which were never trained, so "
+                "their attention would explain nothing; train with --set training.ridge=false"
+            )
         spec = self._manifest.encoder
         encoded = self.encoder.run(pixels[None], threads)
         weights = self._query(encoded)[len(self._manifest.outputs) :]

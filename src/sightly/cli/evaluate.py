@@ -6,18 +6,18 @@ from typer import Exit, Option, echo
 from sightly.cli.label_options import (
     AttributeOption,
     GroupOption,
+    ImageColumnOption,
     ImagesOption,
     LabelsArgument,
     RaterOption,
     ScaleOption,
+    ScoreColumnOption,
     SplitOption,
     TestListOption,
-    read_labels,
 )
 from sightly.cli.options import (
     DeviceOption,
     EncoderOption,
-    ModelOption,
     OverwriteOption,
     PrecisionOption,
 )
@@ -26,9 +26,21 @@ from sightly.cli.options import (
 def evaluate(
     labels: LabelsArgument,
     images: ImagesOption = None,
-    model: ModelOption = "default",
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|DIR", help="default, fast, a folder or OWNER/NAME. Can be repeated."),
+    ] = None,
+    scores: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A table of any predictor's scores. Can be repeated."),
+    ] = None,
+    image_column: ImageColumnOption = None,
+    score_column: ScoreColumnOption = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="OUT.csv", help="Write each image's rating and predictions.")
+    ] = None,
     output: Annotated[
-        str, Option(metavar="NAME", help="The model's output to judge, such as quality.")
+        str, Option(metavar="NAME", help="The model's output to measure, such as quality.")
     ] = "score",
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     plot: Annotated[Path | None, Option(metavar="OUT.png", help="Draw a scatter plot.")] = None,
@@ -46,42 +58,36 @@ def evaluate(
     encoder: EncoderOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Measure how well a model predicts a set of ratings."""
-    from sightly import figures
+    """Measure how well models or tables of scores predict a set of ratings."""
     from sightly.cli.counting import counting
-    from sightly.evaluation.measure import compared_output, measure, pairs
-    from sightly.evaluation.predictions import bins_of_output, collect
-    from sightly.evaluation.scatter import scatter_plot
+    from sightly.evaluation import evaluator
     from sightly.evaluation.summary import as_json, as_text
-    from sightly.models.folder import load_model
-    from sightly.scoring.scorer import Scorer
+    from sightly.ratings.scales import parse_scale
 
-    if plot:
-        figures.check_target(plot, overwrite)
-    bins = bins_of_output(load_model(model), output)
-    ratings = read_labels(
+    evaluation = evaluator.evaluate(
         labels,
-        images,
-        scale=scale,
-        likely_scale=(bins[0], bins[-1]),
+        model or (),
+        scores=scores or (),
+        output=output,
+        images=images,
+        image_column=image_column,
+        score_column=score_column,
+        scale=None if scale is None else parse_scale(scale),
         group=group,
         rater=rater,
-        outputs=["all", *(attribute or ())],
-        outputs_if_present=[output],
+        attributes=attribute or (),
         split=split,
-        usual_split="test",
         test_list=test_list,
+        threshold=threshold,
+        plot=plot,
+        predictions=predictions,
+        overwrite=overwrite,
+        device=device,
+        precision=precision,
+        encoder=encoder,
+        progress=counting,
     )
-    scorer = Scorer(model, device=device, precision=precision, encoder=encoder)
-    results = counting(scorer.score_many(ratings.images), len(ratings), "Scoring")
-    predictions = collect(results, ratings, scorer.model, output)
-    evaluation = measure(ratings, predictions, threshold)
-
-    run = {"model": model, "fingerprint": scorer.model.fingerprint, "precision": scorer.precision}
-    echo(as_json(evaluation, **run) if json else as_text(evaluation))
-    if plot:
-        _, predicted, rated = pairs(predictions, compared_output(ratings, output))
-        figures.save(scatter_plot(evaluation, predicted, rated), plot)
+    echo(as_json(evaluation) if json else as_text(evaluation))
     if evaluation.failures:
         echo(f"{len(evaluation.failures):,} of the images could not be scored.", err=True)
         raise Exit(1)

@@ -15,6 +15,12 @@ ImagesOption = Annotated[
     Path | None,
     Option("--images", metavar="DIR", help="Where the images are, if not beside the labels."),
 ]
+ImageColumnOption = Annotated[
+    str | None, Option("--image-column", metavar="NAME", help="The column that names the images.")
+]
+ScoreColumnOption = Annotated[
+    str | None, Option("--score-column", metavar="NAME", help="The column of scores.")
+]
 ScaleOption = Annotated[
     str | None,
     Option("--scale", metavar="LOW-HIGH", help="The ratings' scale, as in 1-5. Else inferred."),

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 ModelOption = Annotated[
-    str, Option("--model", metavar="NAME|DIR", help="default, fast, or a model folder.")
+    str, Option("--model", metavar="NAME|DIR", help="default, fast, a folder or OWNER/NAME.")
 ]
 DeviceOption = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
 PrecisionOption = Annotated[

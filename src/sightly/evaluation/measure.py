@@ -2,13 +2,15 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
-from sightly.evaluation.predictions import Predictions
+from sightly.evaluation.predictions import NO_ROW, Predictions
+from sightly.evaluation.rivals import Rival, differences
 from sightly.ratings import metrics
 from sightly.ratings.distributions import rebin
 from sightly.ratings.scales import Scale, describe
@@ -16,6 +18,7 @@ from sightly.ratings.table import RatedOutput, Ratings
 
 BANDS = 5
 FEWEST_IMAGES = 3
+CORRELATIONS = {"srcc": metrics.srcc, "plcc": metrics.plcc, "kendall": metrics.kendall}
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Evaluation:
     srcc_interval: tuple[float, float]
     plcc: float
     plcc_interval: tuple[float, float]
+    kendall: float
+    kendall_interval: tuple[float, float]
     mse: float
     emd: float
     accuracy: float
@@ -75,13 +80,45 @@ class Evaluation:
     baseline: Baseline
     output: str
     against: str
-    model_scale: Scale
+    model_scale: Scale | None
     label_scale: Scale
     bands: list[Band]
     attributes: list[Correlation]
     overlap: Overlap | None
     failures: list[Failure]
     notes: list[str]
+    predictor: dict[str, str]
+    rivals: list[Rival]
+
+
+@dataclass(frozen=True)
+class PairEvaluation:
+    n: int  # pairs
+    accuracy: float  # how often the winner has the higher score; a tie counts half
+    accuracy_interval: tuple[float, float]
+    trained_on: int | None  # how many of the images
+    failures: list[Failure]
+    predictor: dict[str, str]
+    rivals: list[Rival]
+
+
+def on_common_images(everyones: Sequence[Predictions]) -> list[Predictions]:
+    """Each without the images that any of them lacks, so that their figures can be compared."""
+    errors = {
+        index: f"{each.name}: {error}" if everyones[1:] else error
+        for each in reversed(everyones)
+        for index, error in each.errors.items()
+    }
+    lacking = np.isnan([each.mean for each in everyones]).any(0)
+    return [
+        replace(
+            each,
+            mean=np.where(lacking, np.nan, each.mean),
+            errors=dict(sorted(errors.items())),
+            trained_on=None if each.trained_on is None else each.trained_on & ~lacking,
+        )
+        for each in everyones
+    ]
 
 
 def compared_output(ratings: Ratings, output: str) -> RatedOutput:
@@ -94,22 +131,26 @@ def usual_threshold(scale: Scale) -> float:
     return 5.0 if scale == (1, 10) else sum(scale) / 2
 
 
-def pairs(
+def on_label_scale(
     predictions: Predictions, labels: RatedOutput
 ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64]]:
     """Which images have both, their predictions on the labels' scale, and their ratings."""
     both = labels.known & ~np.isnan(predictions.mean)
     predicted = predictions.mean[both]
-    if predictions.scale != labels.scale:
-        predicted = np.interp(predicted, predictions.scale, labels.scale)
+    if predictions.scale != labels.scale and len(predicted):
+        ends = predictions.scale or (predicted.min(), predicted.max())
+        predicted = np.interp(predicted, ends, labels.scale)
     return both, predicted, labels.mean[both]
 
 
 def measure(
-    ratings: Ratings, predictions: Predictions, threshold: float | None = None
+    ratings: Ratings,
+    predictions: Predictions,
+    threshold: float | None = None,
+    rivals: Sequence[Predictions] = (),
 ) -> Evaluation:
     labels = compared_output(ratings, predictions.output)
-    both, predicted, rated = pairs(predictions, labels)
+    both, predicted, rated = on_label_scale(predictions, labels)
     failures = _failures(ratings, predictions)
     if len(rated) < FEWEST_IMAGES:
         raise SightlyError(_too_few(len(rated), failures))
@@ -124,7 +165,7 @@ def measure(
     if predictions.std is not None:
         has_std = both & ~np.isnan(labels.std)
         std_srcc = metrics.srcc(predictions.std[has_std], labels.std[has_std])
-    good = float(np.mean(rated > threshold))
+    good, scaled = float(np.mean(rated > threshold)), predictions.scale is not None
 
     return Evaluation(
         n=len(rated),
@@ -132,9 +173,11 @@ def measure(
         srcc_interval=metrics.bootstrap_interval(metrics.srcc, predicted, rated, groups),
         plcc=metrics.plcc(predicted, rated),
         plcc_interval=metrics.bootstrap_interval(metrics.plcc, predicted, rated, groups),
-        mse=metrics.mse(predicted, rated),
+        kendall=metrics.kendall(predicted, rated),
+        kendall_interval=metrics.bootstrap_interval(metrics.kendall, predicted, rated, groups),
+        mse=metrics.mse(predicted, rated) if scaled else math.nan,
         emd=emd,
-        accuracy=metrics.accuracy(predicted, rated, threshold),
+        accuracy=metrics.accuracy(predicted, rated, threshold) if scaled else math.nan,
         threshold=threshold,
         std_srcc=std_srcc,
         baseline=Baseline(float(rated.var()), baseline_emd, max(good, 1 - good)),
@@ -142,12 +185,57 @@ def measure(
         against=labels.name,
         model_scale=predictions.scale,
         label_scale=labels.scale,
-        bands=_bands(predicted, rated, labels.scale),
+        bands=_bands(predicted, rated, labels.scale) if scaled else [],
         attributes=[_correlation(predictions.mean, output) for output in ratings.outputs],
         overlap=_overlap(ratings, predictions, labels),
         failures=failures,
         notes=_caveats(predictions, labels),
+        predictor=predictions.predictor,
+        rivals=[
+            Rival(
+                each.name,
+                differences(CORRELATIONS, (predicted, each.mean[both]), rated, groups),
+                _seen(each),
+            )
+            for each in rivals
+        ],
     )
+
+
+def measure_pairs(
+    ratings: Ratings, predictions: Predictions, rivals: Sequence[Predictions] = ()
+) -> PairEvaluation:
+    assert ratings.pairs is not None
+    scored = ~np.isnan(predictions.mean[ratings.pairs.pictures]).any(1)
+    winners, losers = ratings.pairs.pictures[scored].T
+    failures, wins = _failures(ratings, predictions), np.ones(len(winners))
+    if len(winners) < FEWEST_IMAGES:
+        raise SightlyError(_too_few(len(winners), failures).replace("images", "pairs", 1))
+    leads, *others = (each.mean[winners] - each.mean[losers] for each in (predictions, *rivals))
+    groups, metric = (
+        None if ratings.groups is None else ratings.groups[winners],
+        metrics.pair_accuracy,
+    )
+    return PairEvaluation(
+        len(winners),
+        metric(leads, wins),
+        metrics.bootstrap_interval(metric, leads, wins, groups),
+        _seen(predictions),
+        failures,
+        predictions.predictor,
+        [
+            Rival(
+                each.name,
+                differences({"accuracy": metric}, (leads, theirs), wins, groups),
+                _seen(each),
+            )
+            for each, theirs in zip(rivals, others, strict=True)
+        ],
+    )
+
+
+def _seen(predictions: Predictions) -> int | None:
+    return None if predictions.trained_on is None else int(predictions.trained_on.sum())
 
 
 def _bands(predicted: NDArray[np.float64], rated: NDArray[np.float64], scale: Scale) -> list[Band]:
@@ -179,7 +267,9 @@ def _failures(ratings: Ratings, predictions: Predictions) -> list[Failure]:
     failures = []
     for index, error in predictions.errors.items():
         path, row = ratings.images[index], int(ratings.rows[index])
-        failures.append(Failure(path, row or None, not os.path.lexists(path), error))
+        failures.append(
+            Failure(path, row or None, NO_ROW in error or not os.path.lexists(path), error)
+        )
     return failures
 
 
@@ -188,11 +278,14 @@ def _too_few(count: int, failures: list[Failure]) -> str:
     if not failures:
         return message
     first = failures[0]
-    hint = "; --images names the folder that they are in" if first.missing else ""
+    sought = first.missing and NO_ROW not in first.error
+    hint = "; --images names the folder that they are in" if sought else ""
     return f"{message}. {len(failures):,} failed, the first being {first.path}: {first.error}{hint}"
 
 
 def _caveats(predictions: Predictions, labels: RatedOutput) -> list[str]:
+    if predictions.scale is None:
+        return ["A table of scores has no known scale, so only correlations are measured."]
     notes = []
     if predictions.scale != labels.scale:
         notes.append(

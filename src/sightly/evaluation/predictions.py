@@ -1,7 +1,7 @@
 """One output of a model, run over rated images."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +14,9 @@ from sightly.scoring.result import Result
 
 if TYPE_CHECKING:
     from sightly.models.folder import Model
+    from sightly.scoring.scorer import Scorer
+
+NO_ROW = "no row for it in the scores"
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,16 +24,21 @@ class Predictions:
     """Arrays in the order of the ratings, with NaN for an image that could not be scored."""
 
     output: str
-    bins: tuple[float, ...]
+    bins: tuple[float, ...]  # none for a table of scores, whose scale is not known
     mean: NDArray[np.float64]
     std: NDArray[np.float64] | None  # a result holds these two for "score" alone
     distribution: NDArray[np.float64] | None
     errors: dict[int, str]
     trained_on: NDArray[np.bool_] | None  # None if the model does not list its training images
+    predictor: dict[str, str] = field(default_factory=dict)  # what was run or read; its name first
 
     @property
-    def scale(self) -> tuple[float, float]:
-        return self.bins[0], self.bins[-1]
+    def name(self) -> str:
+        return next(iter(self.predictor.values()), "")
+
+    @property
+    def scale(self) -> tuple[float, float] | None:
+        return (self.bins[0], self.bins[-1]) if self.bins else None
 
 
 def bins_of_output(model: "Model", name: str) -> tuple[float, ...]:
@@ -41,9 +49,10 @@ def bins_of_output(model: "Model", name: str) -> tuple[float, ...]:
 
 
 def collect(
-    results: Iterable[Result], ratings: Ratings, model: "Model", output: str
+    results: Iterable[Result], ratings: Ratings, scorer: "Scorer", name: str, output: str
 ) -> Predictions:
     """`results` are those of `ratings.images`, in order."""
+    model = scorer.model
     bins = bins_of_output(model, output)
     mean, std = np.full((2, len(ratings)), np.nan)
     distribution = np.full((len(ratings), len(bins)), np.nan)
@@ -63,6 +72,7 @@ def collect(
     trained_on = None
     if len(model.training_digests):
         trained_on = np.isin(digests, model.training_digests) & ~np.isnan(mean)
+    run = {"model": name, "fingerprint": model.fingerprint, "precision": scorer.precision}
     if output == "score":
-        return Predictions(output, bins, mean, std, distribution, errors, trained_on)
-    return Predictions(output, bins, mean, None, None, errors, trained_on)
+        return Predictions(output, bins, mean, std, distribution, errors, trained_on, run)
+    return Predictions(output, bins, mean, None, None, errors, trained_on, run)

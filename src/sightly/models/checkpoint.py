@@ -36,10 +36,12 @@ def read_range(path: Path, start: int, length: int) -> bytes:
 
 
 class Checkpoint:
-    """A checkpoint in a folder."""
+    """A checkpoint in a folder, or in one file."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.file = (
+            (folder.parent, folder.name) if folder.is_file() else (folder, WEIGHTS)
+        )
 
     def read(self, file: str, start: int = 0, length: int = -1) -> bytes:
         return read_range(self.folder / file, start, length)
@@ -51,7 +53,7 @@ class Checkpoint:
         """Where each tensor lies, by name."""
         try:
             try:
-                return self._header(WEIGHTS)
+                return self._header(self.file)
             except FileNotFoundError:
                 shards = set(json.loads(self.read(SHARD_INDEX))["weight_map"].values())
                 return {n: s for shard in sorted(shards) for n, s in self._header(shard).items()}

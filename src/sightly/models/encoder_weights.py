@@ -1,6 +1,7 @@
 """A published encoder's weights, under the names that Sightly's network gives them."""
 
 import hashlib
+import json
 import logging
 import os
 import re
@@ -144,16 +145,33 @@ class EncoderWeights(Weights):
     def __contains__(self, name: object) -> bool:
         return name in self._spans
 
+    def save(self, path: Path, spec: EncoderSpec) -> None:
+        """A checkpoint of the tensors that are run, as they were published."""
+        names, header, start = published_names(spec), {}, 0
+        for ours, spans in self._spans.items():
+            for name, span in zip(names[ours], spans, strict=True):
+                offsets = [start, start := start + span.length]
+                header[name] = {"dtype": span.dtype, "shape": span.shape, "data_offsets": offsets}
+        text = json.dumps(header).encode()
+        with path.open("wb") as file:  # tensor by tensor, since all of them may take gigabytes
+            file.write(len(text).to_bytes(8, "little") + text)
+            for span in (span for spans in self._spans.values() for span in spans):
+                file.write(self.checkpoint.read(span.file, span.start, span.length))
+
     def digest(self) -> str:
         spans = (span for name in sorted(self._spans) for span in self._spans[name])
         return _digest(map(self.checkpoint.tensor, spans))
+
+
+def published_weights(spec: EncoderSpec, folder: Path | None) -> EncoderWeights:
+    return _checked(spec, _in_folder(folder)) if folder else _found(spec)
 
 
 def load_encoder_weights(
     spec: EncoderSpec, folder: Path | None = None, adapter: Weights | None = None
 ) -> Weights:
     """The weights that `spec` was made with: from `folder` if given, else from where they are."""
-    weights = _checked(spec, _in_folder(folder)) if folder else _found(spec)
+    weights = published_weights(spec, folder)
     if (adapter and adapter_digest(adapter)) != spec.adapter:
         raise SightlyError("the model's adapter is not the one that it was trained with")
     return {name: _adapted(name, weights, adapter) for name in weights} if adapter else weights
@@ -212,7 +230,7 @@ def _checked(spec: EncoderSpec, checkpoint: Checkpoint) -> EncoderWeights:
 
 
 def _in_folder(folder: Path) -> Checkpoint:
-    if not folder.is_dir():
+    if not folder.exists():
         raise SightlyError(
             f"the encoder folder {folder} does not exist; name it with --encoder DIR"
         )

@@ -26,6 +26,7 @@ HEAD_GRAPH = "head.onnx"
 ENCODER_GRAPH = "encoder.onnx"
 CALIBRATION = "calibration.safetensors"  # only where int8 was tried
 ADAPTER = "adapter.safetensors"  # only where the encoder's spec names one
+ENCODER_WEIGHTS = "encoder.safetensors"  # only where that is the source in the encoder's spec
 TRAINING_IMAGES = "training-images.safetensors"
 
 
@@ -65,7 +66,11 @@ def built_in_models() -> list[Model]:
 
 
 def load_model(name_or_folder: str | os.PathLike[str]) -> Model:
-    """A built-in model by name, or a folder. `./fast` is the folder and `fast` the built-in."""
+    """A built-in model, a folder or a hub name. `./fast` is the folder and `fast` the built-in."""
+    from sightly.models.hub_models import fetch_model, is_hub_name
+
+    if is_hub_name(name_or_folder):
+        name_or_folder = fetch_model(os.fspath(name_or_folder))
     built_in = name_or_folder in BUILT_IN_NAMES
     folder = (BUILT_IN / name_or_folder if built_in else Path(name_or_folder)).expanduser()
     path = folder / MANIFEST

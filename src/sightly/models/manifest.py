@@ -124,3 +124,11 @@ class Manifest(Spec, frozen=True, kw_only=True):
     # SRCC of int8 against fp32 scores. Unless it was measured and is high, "auto" means fp32.
     int8_agreement: float | None = None
     trained_on: dict[str, Any] = {}
+
+    @property
+    def attention_is_trained(self) -> bool:
+        """Not if the closed form took the whole prediction in the model that it goes back to."""
+        facts = self.trained_on
+        while "started_from" in facts:
+            facts = facts["started_from"]["trained_on"]
+        return facts.get("epoch") != 0 and facts.get("ridge_share") != 1

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from sightly.models.encoder_weights import Weights, load_encoder_weights
-from sightly.models.folder import ADAPTER, CALIBRATION, ENCODER_GRAPH, Model
+from sightly.models.folder import ADAPTER, CALIBRATION, ENCODER_GRAPH, ENCODER_WEIGHTS, Model
 from sightly.models.manifest import EncoderSpec
 
 
@@ -22,6 +22,8 @@ class StoredEncoder:
         spec = model.manifest.encoder
         calibration = model.weights(CALIBRATION) if (model.folder / CALIBRATION).exists() else None
         adapter = model.tensors(ADAPTER) if spec.adapter else None
+        if spec.source == ENCODER_WEIGHTS:
+            folder = model.folder / ENCODER_WEIGHTS
         return cls(spec, model.read(ENCODER_GRAPH), calibration, adapter, folder)
 
     def weights(self) -> Weights:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -71,19 +71,39 @@ class LabelFile:
     losers: list[str] | None = None  # in a table of pairs, whose `names` are the winners
 
 
-def open_labels(labels: Path, images: Path | None) -> LabelFile:
+def open_table(path: Path, key: Collection[str]) -> Sheet:
+    """JSON, a list of names and scores, or a table whose header has one of the names in `key`."""
+    return _table(read_text(path), path, key)
+
+
+def _table(text: str, path: Path, key: Collection[str]) -> Sheet:
+    if re.match(r"\s*(\[\s*[\[{\]]|\{)", text):
+        return _json_sheet(text, path)
+    if _NAME_AND_SCORE.fullmatch(re.split("[\r\n]", text.lstrip()[:2000])[0]):
+        return _score_list(text, path)
+    return parse_sheet(text, path, key)
+
+
+def open_labels(
+    labels: Path, images: Path | None, columns: Mapping[str, str], spare: Collection[str]
+) -> LabelFile:
+    """`columns` has other names for "image" and "score". One that is among `spare` is used only
+    if the file has no usual column."""
     if labels.is_dir():
         return _starred_folder(labels)
     text = read_text(labels)
-    if re.match(r"\s*(\[\s*[\[{\]]|\{)", text):
-        sheet = _json_sheet(text, labels)
-    elif re.match(r"\s*[0-9]+([ \t]+-?[0-9]+){14}[ \t]*(\r|\n|$)", text):
+    if re.match(r"\s*[0-9]+([ \t]+-?[0-9]+){14}[ \t]*(\r|\n|$)", text):
         return _numbered_images(_ava_sheet(text, labels), images, "AVA")
-    elif _NAME_AND_SCORE.fullmatch(re.split("[\r\n]", text.lstrip()[:2000])[0]):
-        return _score_lists(text, labels, images)
-    else:
-        sheet = parse_sheet(text, labels, (*IMAGE_COLUMNS, "winner"))
-
+    named = [columns["image"]] if "image" in columns else []
+    sheet = _table(text, labels, (*named, *IMAGE_COLUMNS, "winner"))
+    if re.fullmatch(r"imgList\w+_score", labels.stem):
+        return _aadb_lists(sheet, images)
+    for role, name in columns.items():
+        usual = IMAGE_COLUMNS if role == "image" else SCORE_COLUMNS
+        others = [n for n in sheet.names if n in usual or (role == "score" and n[:4] == "vote")]
+        if name not in spare or (name in sheet.names and not others):
+            sheet.column(name)
+            sheet = _renamed(sheet, {n: f"({n})" for n in others} | {name: role})
     if {"winner", "loser"} <= set(sheet.names):
         winners, losers = (sheet.column(name).to_pylist() for name in ("winner", "loser"))
         return LabelFile(sheet, winners, images or labels.parent, "pairs", losers=losers)
@@ -142,12 +162,10 @@ def _koniq(sheet: Sheet) -> Sheet:
     return _with_column(sheet, "std", pa.array(sheet.numbers("std") * 100 / 4).cast(pa.string()))
 
 
-def _score_lists(text: str, source: Path, images: Path | None) -> LabelFile:
-    """A name and a score on each line. AADB has one such list for each attribute."""
-    sheet = _score_list(text, source)
-    names, beside = sheet.column("image").to_pylist(), source.parent
-    if not re.fullmatch(r"imgList\w+_score", source.stem):
-        return LabelFile(sheet, names, images or beside)
+def _aadb_lists(sheet: Sheet, images: Path | None) -> LabelFile:
+    """AADB has a list of names and scores for each attribute."""
+    names, source = sheet.column("image").to_pylist(), sheet.source
+    beside = source.parent
     cells = sheet.cells
     for path in sorted(beside.glob(f"{source.stem.removesuffix('score')}*.txt")):
         if (attribute := path.stem.rpartition("_")[2].lower()) in AADB_ATTRIBUTES:

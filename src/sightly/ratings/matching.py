@@ -92,11 +92,11 @@ class _Finder:
     def _entry(self, folder: Path, name: str, *, is_file: bool) -> Path | None:
         if not is_file and os.path.isdir(folder / name):  # noqa: PTH112
             return folder / name
-        alike = self._index(folder, is_file).get(_stem(name), [])
+        alike = self._index(folder, is_file).get(stem(name), [])
         tests = (
             lambda entry: composed(entry) == composed(name),
-            lambda entry: _folded(entry) == _folded(name),
-            lambda entry: _folded(name) == _stem(entry) or _folded(entry) == _stem(name),
+            lambda entry: folded(entry) == folded(name),
+            lambda entry: folded(name) == stem(entry) or folded(entry) == stem(name),
         )
         for test in tests:
             if len(found := sorted(filter(test, alike))) > 1:
@@ -114,17 +114,17 @@ def _index(folder: Path, files: bool) -> dict[str, list[str]]:
     with suppress(OSError, ValueError), os.scandir(folder) as listing:
         for entry in listing:
             if entry.is_dir() != files:
-                entries[_stem(entry.name)].append(entry.name)
+                entries[stem(entry.name)].append(entry.name)
     return entries
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return composed(name).casefold()
 
 
-def _stem(name: str) -> str:
-    return _folded(name.rpartition(".")[0] if suffix_of(name) in PICTURE_SUFFIXES else name)
+def stem(name: str) -> str:
+    return folded(name.rpartition(".")[0] if suffix_of(name) in PICTURE_SUFFIXES else name)
 
 
 def _loosest(folder: Path, name: str) -> str:
-    return _stem(os.path.abspath(folder / name))  # noqa: PTH100 (it follows no link)
+    return stem(os.path.abspath(folder / name))  # noqa: PTH100 (it follows no link)

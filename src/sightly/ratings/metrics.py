@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import rankdata
+from scipy.stats import kendalltau, rankdata
 
 RESAMPLES = 1000
 
@@ -21,6 +21,11 @@ def plcc(predicted: ArrayLike, rated: ArrayLike) -> float:
 def srcc(predicted: ArrayLike, rated: ArrayLike) -> float:
     """Spearman's correlation, with ties at their mean rank; NaN where either side is constant."""
     return plcc(rankdata(predicted), rankdata(rated))
+
+
+def kendall(predicted: ArrayLike, rated: ArrayLike) -> float:
+    """Kendall's tau-b, which allows for ties; NaN where either side is constant."""
+    return float(kendalltau(predicted, rated, method="asymptotic").statistic)
 
 
 def mse(predicted: ArrayLike, rated: ArrayLike) -> float:

@@ -1,7 +1,7 @@
 """Any label file, or a folder of starred photos, as `Ratings`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +25,9 @@ def read_ratings(
     labels: str | os.PathLike[str],
     images: str | os.PathLike[str] | None = None,
     *,
+    image_column: str | None = None,
+    score_column: str | None = None,
+    spare_columns: Collection[str] = (),
     scale: Scale | None = None,
     likely_scale: Scale | None = None,
     group: str | None = None,
@@ -37,6 +40,8 @@ def read_ratings(
 ) -> Ratings:
     """Read and check labels. No image is opened; show the result's `notes` to the user.
 
+    `image_column` and `score_column` replace the usual ones; if they are among `spare_columns`,
+    only where there is no usual one.
     `outputs` names further columns to read; "all" stands for PARA's or AADB's attributes.
     `likely_scale` is the first guess where no scale is known, such as the scale of a model.
     `split` must be possible, whereas `usual_split` applies only if the labels have a test part.
@@ -49,15 +54,17 @@ def read_ratings(
         raise SightlyError(f"{images} is not a folder")
     if labels.suffix.lower() == ".jpgl":
         labels, test_list, split = _ava_beside(labels), labels, "test"
-    file = open_labels(labels, None if images is None else Path(images))
+    named = {"image": image_column, "score": score_column}
+    columns = {role: column_name(name) for role, name in named.items() if name}
+    file = open_labels(labels, None if images is None else Path(images), columns, spare_columns)
     sheet = file.sheet
     if len(sheet) == 0:
         raise SightlyError(f"{labels} has a header but no rows")
 
     keep, notes = choose_split(file, split, usual_split, Path(test_list) if test_list else None)
     keep &= _rows_of_rater(sheet, rater)
-    named = [*file.names, *(file.losers or ())]
-    paths = match_names(named, file.folder, labels, drop_prefix=images is not None)
+    written = [*file.names, *(file.losers or ())]
+    paths = match_names(written, file.folder, labels, drop_prefix=images is not None)
     if file.losers is not None:
         weights, groups = _weights(sheet), _groups(file, group) if group else None
         pairs = preferences(

@@ -13,7 +13,6 @@ from sightly.models.folder import Model
 from sightly.training.views import RUINS
 
 ANCHORS = 24
-RUINED_BELOW = 0.15  # the share of the starting model's reference pictures
 
 
 def choose_anchors(rows: Sequence[int]) -> list[tuple[int, str]]:
@@ -29,8 +28,8 @@ def choose_anchors(rows: Sequence[int]) -> list[tuple[int, str]]:
 def clearly_ruined(
     start: Model, ruined: NDArray[np.float32], originals: NDArray[np.float32]
 ) -> NDArray[np.bool_]:
-    """Which copies the starting model itself puts at the bottom, and well below their originals,
+    """Which copies the starting model itself puts in its lower half, and well below their originals,
     given its probabilities for both. A model of something other than appeal may put none there."""
     bins = np.array(start.manifest.outputs[0].bins)
-    bottom, low, high = np.quantile(start.manifest.reference.quantiles, [RUINED_BELOW, 0.25, 0.75])
-    return np.asarray((ruined @ bins < bottom) & ((originals - ruined) @ bins > (high - low) / 2))
+    low, median, high = np.quantile(start.manifest.reference.quantiles, [0.25, 0.5, 0.75])
+    return np.asarray((ruined @ bins < median) & ((originals - ruined) @ bins > (high - low) / 2))

@@ -1,13 +1,15 @@
 """A trained head as a model folder that can be shared: with a card, and no path of this machine."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sightly.models.folder import Model
+from sightly.models.encoder_weights import published_weights
+from sightly.models.folder import ENCODER_WEIGHTS, Model
 from sightly.models.manifest import Manifest, Reference
 from sightly.models.stored_encoder import StoredEncoder
 from sightly.models.stored_head import StoredHead
@@ -45,9 +47,13 @@ def publish(
                 "trained_on": start.manifest.trained_on,
             }
         }
+    # Nobody else could fetch an encoder from a folder, so the model takes its weights along.
+    carried = Path(encoder.spec.source).is_absolute() or encoder.spec.source == ENCODER_WEIGHTS
     quantiles = np.quantile(scores, np.linspace(0, 1, QUANTILES))
     manifest = Manifest(
-        encoder=encoder.spec,
+        encoder=msgspec.structs.replace(encoder.spec, source=ENCODER_WEIGHTS)
+        if carried
+        else encoder.spec,
         head=head.spec,
         outputs=head.outputs,
         reference=Reference(
@@ -64,5 +70,8 @@ def publish(
         graph = head_graph(head.encoder, head.spec, head.outputs)
     listed = target.stage({**records, CARD: model_card(manifest).encode()})
     manifest = msgspec.structs.replace(manifest, trained_on=facts | {"files": listed})
+    if carried:
+        weights = published_weights(encoder.spec, encoder.folder)
+        weights.save(target.staged / ENCODER_WEIGHTS, encoder.spec)
     write_folder(target.staged, manifest, head.weights, graph, digests, encoder)
     target.publish()

@@ -1,7 +1,6 @@
 """The folder that a model is trained into. An old model stays until the new one is whole, and a
 file that Sightly did not write, or that was edited since, is never replaced."""
 
-import hashlib
 import json
 import logging
 import os
@@ -16,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from sightly.errors import SightlyError
 from sightly.files import replacing
+from sightly.images.digest import content_digest
 from sightly.models import folder as files
 from sightly.models.folder import MANIFEST
 
@@ -26,7 +26,7 @@ FINGERPRINT, LOCK, REPLACING = "fingerprint", "lock", "replacing"
 RECIPE, CURVES, LEFT_OUT, CARD = "recipe.toml", "curves.csv", "left-out.csv", "README.md"
 MODEL_FILES = {
     *(MANIFEST, files.HEAD_WEIGHTS, files.HEAD_GRAPH, files.ENCODER_GRAPH),
-    *(files.CALIBRATION, files.ADAPTER, files.TRAINING_IMAGES),
+    *(files.CALIBRATION, files.ADAPTER, files.TRAINING_IMAGES, files.ENCODER_WEIGHTS),
 }
 
 
@@ -92,7 +92,7 @@ class RunFolder:
             if name != usual:
                 log.warning(f"{self.folder / usual} is yours, so the model's own is {name}.")
             (self.staged / name).write_bytes(content)
-            digests[name] = _digest(content)
+            digests[name] = _digest(self.staged / name)
         return digests
 
     def publish(self) -> None:
@@ -102,7 +102,7 @@ class RunFolder:
         new = sorted(self.staged.iterdir(), key=lambda file: file.name == MANIFEST)
         with replacing(self.work / REPLACING) as partial:  # for a run that is killed in between
             known = [*(self.folder / name for name in old), *new]
-            digests = [(file.name, _digest(file.read_bytes())) for file in known if file.is_file()]
+            digests = [(file.name, _digest(file)) for file in known if file.is_file()]
             partial.write_text(json.dumps(digests))
         for name in sorted(old, key=lambda name: name != MANIFEST):
             (self.folder / name).unlink(missing_ok=True)
@@ -141,14 +141,20 @@ class RunFolder:
         with suppress(FileNotFoundError):
             digests = json.loads((self.work / REPLACING).read_text())
         if manifest := self._manifest():
-            names = MODEL_FILES - (set() if manifest["encoder"].get("adapter") else {files.ADAPTER})
+            encoder, names = manifest["encoder"], set(MODEL_FILES)
+            if not encoder.get("adapter"):
+                names.remove(files.ADAPTER)
+            if encoder.get("source") != files.ENCODER_WEIGHTS:
+                names.remove(files.ENCODER_WEIGHTS)
             facts = manifest.get("trained_on", {})
             if "files" in facts:
                 digests += facts["files"].items()
             else:
                 names |= {n for n in (RECIPE, CURVES, LEFT_OUT) if _as_written(n, self._read(n))}
-        own = {path.name for path in self.folder.glob("*")}  # a manifest may name any path
-        return names | {n for n, digest in digests if n in own and _digest(self._read(n)) == digest}
+        own = {path.name for path in self.folder.glob("*") if path.is_file()}
+        return names | {
+            n for n, digest in digests if n in own and _digest(self.folder / n) == digest
+        }
 
     def _manifest(self) -> dict[str, Any] | None:
         with suppress(msgspec.DecodeError):
@@ -161,8 +167,8 @@ class RunFolder:
         return (self.folder / name).read_bytes() if (self.folder / name).is_file() else b""
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _digest(file: Path) -> str:
+    return f"{content_digest(file):016x}"
 
 
 def _as_written(name: str, content: bytes) -> bool:

@@ -73,6 +73,8 @@ def train(
     recipe: PathName | Recipe | None = None,
     changes: Sequence[str] = (),
     images: PathName | None = None,
+    image_column: str | None = None,
+    score_column: str | None = None,
     scale: Scale | None = None,
     group: str | None = None,
     rater: str | None = None,
@@ -93,7 +95,8 @@ def train(
         labels: A label file, a folder of starred photos, or what `read_ratings` returned.
         start: The model to adapt, as in `--from`.
         recipe: A recipe's name or file, with `changes` such as "training.epochs=20".
-        images, scale, group, rater, attributes, split, test_list: How a label file is read.
+        images, image_column, score_column, scale, group, rater, attributes, split, test_list:
+            How a label file is read.
         resume, overwrite: What to do with an unfinished run or a model in `output`.
         device, threads: Where to run. Under `torchrun`, each process calls this.
         encoder: A folder with the encoder's weights, in place of the hub.
@@ -116,6 +119,8 @@ def train(
         ratings = read_ratings(
             labels,
             images,
+            image_column=image_column,
+            score_column=score_column,
             scale=scale,
             group=group,
             rater=rater,
