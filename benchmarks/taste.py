@@ -1,12 +1,13 @@
 """How well, and how quickly, `sightly train` learns from a few ratings.
 
-    python benchmarks/taste.py DATA [time] [sets] [raters] [--model default] [--raters 40]
+    python benchmarks/taste.py DATA [time] [sets] [raters] [pairs] [--model default] [--raters 40]
 
 DATA holds the folders oasis/ and live/.
 
 time    the whole command on 150 photos, with the encoder prepared and no token cached
 sets    the recipe `small` on each train.csv alone, scored on its test.csv
 raters  the model adapted to each OASIS rater's training themes, scored on their test themes
+pairs   `small` on pairs drawn from OASIS's training ratings, against the ratings themselves
 """
 
 import argparse
@@ -21,7 +22,9 @@ from pathlib import Path
 
 import numpy as np
 
+import sightly
 from sightly import Scorer
+from sightly.evaluation.summary import as_text
 from sightly.files import cache_folder
 from sightly.models.folder import load_model
 from sightly.models.stored_head import StoredHead
@@ -31,9 +34,8 @@ from sightly.training.features import scores_of
 from sightly.training.learning import Learner
 from sightly.training.preparation import Setting, prepare
 from sightly.training.recipe import load_recipe
-from sightly.training.tokens import TokenCache
 
-PHOTOS = 150
+PHOTOS, PAIRS = 150, 3000
 
 
 def train(*arguments: object, **environment: str) -> None:
@@ -86,30 +88,28 @@ def measure_sets(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def measure_raters(options: argparse.Namespace, scratch: Path) -> None:
-    labels, start, setting = (
-        options.data / "oasis" / "raters.csv",
-        load_model(options.model),
-        Setting(),
-    )
-    tested = set(read_ratings(labels.with_name("test.csv")).images)
+    labels, start = options.data / "oasis" / "raters.csv", load_model(options.model)
+    everyones, setting = read_ratings(labels), Setting()
+    prepared = prepare(everyones, load_recipe("adapt", options.set), start, setting)
+    tokens, row_of = prepared.tokens, {image: row for row, image in enumerate(everyones.images)}
+    in_test = np.isin(everyones.images, read_ratings(labels.with_name("test.csv")).images)
+    if prepared.failures or np.isin(tokens.digests[in_test], start.training_digests).any():
+        sys.exit("a picture cannot be read, or the starting model was trained on a test picture")
     with labels.open(newline="") as file:
         raters = sorted({row["rater"] for row in csv.DictReader(file)})[: options.raters]
     figures = []
     for rater in raters:
         theirs = read_ratings(labels, rater=rater, scale=(1, 7))
-        in_test = np.array([image in tested for image in theirs.images])
-        training, test = theirs.subset(~in_test), theirs.subset(in_test)
-        prepared = prepare(training, load_recipe("adapt", options.set), start, setting)
-        adapted = Learner(training, prepared, start, setting).learn().head
-        tokens = TokenCache(prepared.tokens.encoder, list(test.images))
-        if tokens.fill() or np.isin(tokens.digests, start.training_digests).any():
-            sys.exit("a test picture cannot be read, or the starting model was trained on it")
+        rows = np.array([row_of[image] for image in theirs.images])
+        test = in_test[rows]
+        part = prepared._replace(tokens=tokens.of_rows(rows[~test].tolist()))
+        adapted = Learner(theirs.subset(~test), part, start, setting).learn().head
         scores = (
-            scores_of(head, tokens, np.arange(len(test)), setting.processes)
+            scores_of(head, tokens, rows[test], setting.processes)
             for head in (StoredHead.of(start), adapted)
         )
-        figures.append([srcc(each, test.score.mean) for each in scores])
-        print(rater, len(training), len(test), np.round(figures[-1], 3), file=sys.stderr)
+        figures.append([srcc(each, theirs.score.mean[test]) for each in scores])
+        print(rater, (~test).sum(), test.sum(), np.round(figures[-1], 3), file=sys.stderr)
     before, after = np.transpose(figures)
     print(
         f"{len(raters)} raters: mean SRCC {after.mean():.3f} adapted, {before.mean():.3f} before; "
@@ -117,7 +117,31 @@ def measure_raters(options: argparse.Namespace, scratch: Path) -> None:
     )
 
 
-PARTS = {"time": measure_time, "sets": measure_sets, "raters": measure_raters}
+def measure_pairs(options: argparse.Namespace, scratch: Path) -> None:
+    labels = options.data / "oasis" / "train.csv"
+    rated = read_ratings(labels)
+    drawn = np.random.default_rng(0).integers(len(rated), size=(PAIRS, 2))
+    leads = np.subtract(*rated.score.mean[drawn.T])
+    ordered = np.where(leads[:, None] > 0, drawn, drawn[:, ::-1])[leads != 0]
+    with (scratch / "pairs.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("winner", "loser"), *rated.images[ordered]])
+    changes = [f"encoder.model={options.model}", *options.set]
+    for name, ratings in {"ratings": labels, "pairs": scratch / "pairs.csv"}.items():
+        result = sightly.train(ratings, scratch / name, changes=changes)
+        print(f"{name}: {result}", file=sys.stderr)
+    print(
+        as_text(
+            sightly.evaluate(labels.with_name("test.csv"), [scratch / "ratings", scratch / "pairs"])
+        )
+    )
+
+
+PARTS = {
+    "time": measure_time,
+    "sets": measure_sets,
+    "raters": measure_raters,
+    "pairs": measure_pairs,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -127,7 +151,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["time"], help=", ".join(PARTS))
     parser.add_argument("--model", default="default")
     parser.add_argument("--raters", type=int, default=40)
-    parser.add_argument("--set", action="append", default=[], help="change the raters' recipe")
+    parser.add_argument(
+        "--set", action="append", default=[], help="change the recipe of raters and pairs"
+    )
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
         for part in chosen.parts:

@@ -28,7 +28,7 @@ def choose_anchors(rows: Sequence[int]) -> list[tuple[int, str]]:
 def clearly_ruined(
     start: Model, ruined: NDArray[np.float32], originals: NDArray[np.float32]
 ) -> NDArray[np.bool_]:
-    """Which copies the starting model itself puts in its lower half, and well below their originals,
+    """Which copies the starting model puts in its lower half, and well below their originals,
     given its probabilities for both. A model of something other than appeal may put none there."""
     bins = np.array(start.manifest.outputs[0].bins)
     low, median, high = np.quantile(start.manifest.reference.quantiles, [0.25, 0.5, 0.75])

@@ -76,9 +76,11 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.toml"))
 
 
-def load_recipe(name_or_file: str | os.PathLike[str], changes: Sequence[str] = ()) -> Recipe:
-    """A built-in recipe or a file, with `changes` such as "head.queries=4"."""
-    fields = _fields(name_or_file, Path(), ())
+def load_recipe(source: str | os.PathLike[str] | Recipe, changes: Sequence[str] = ()) -> Recipe:
+    """A built-in recipe, a file or a `Recipe`, with `changes` such as "head.queries=4"."""
+    fields = (
+        msgspec.to_builtins(source) if isinstance(source, Recipe) else _fields(source, Path(), ())
+    )
     for change in changes:
         fields = _merged(fields, _parse_change(change))
     try:
@@ -86,7 +88,7 @@ def load_recipe(name_or_file: str | os.PathLike[str], changes: Sequence[str] = (
         _check(recipe)
     except msgspec.ValidationError as error:
         problem = str(error).replace("Object contains unknown field", "unknown key")
-        raise SightlyError(f"the recipe {name_or_file}: {problem.replace('$.', '')}") from error
+        raise SightlyError(f"the recipe {source}: {problem.replace('$.', '')}") from error
     return recipe
 
 

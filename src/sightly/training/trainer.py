@@ -58,8 +58,8 @@ class TrainingResult:
 
     def __str__(self) -> str:
         kept = f"epoch {self.epoch}"
-        if self.ridge_share == 1 or not self.epoch:
-            kept = "the closed form alone" if self.ridge_share else kept
+        if self.ridge_share == 1:
+            kept = "the closed form alone"
         elif self.ridge_share:
             kept += f" with {self.ridge_share:.0%} of the closed form"
         return f"{self.pictures:,} pictures, {kept}"
@@ -107,8 +107,7 @@ def train(
         SightlyError: For unusable labels, recipe or folder. Unreadable pictures are left out.
     """
     model = load_model(start) if start else None
-    if not isinstance(recipe, Recipe):
-        recipe = load_recipe(recipe, changes) if recipe else _usual_recipe(model, changes)
+    recipe = load_recipe(recipe, changes) if recipe else _usual_recipe(model, changes)
     require_libraries(recipe, model)
     target = RunFolder(Path(output), overwrite=overwrite, resume=resume)
     target.check()
