@@ -18,6 +18,7 @@ from scipy.special import softmax
 from sightly.export.last_layer import BIAS, WEIGHT
 from sightly.models.stored_head import StoredHead
 from sightly.ratings.distributions import spread
+from sightly.training.anchors import anchored
 from sightly.training.heads import probabilities_of, with_logits
 from sightly.training.objectives.base import Objective, Observations, Rows
 
@@ -33,7 +34,6 @@ LOG_VARIANCE_DEVIATION = 1.0
 START_SLOPE, START_SLOPE_VARIANCE = 0.5, 0.05
 OTHER_OUTPUT_VARIANCE = 0.02
 
-ANCHOR_NOISE_VARIANCE, DEEPEST_ANCHOR = 0.003, -5.0
 RANKED_DEVIATION = 1 / 6  # of the scale, for scores that only pairs have placed
 
 
@@ -56,7 +56,7 @@ class Ridge:
                 weight[logits], bias[logits] = self._layer(index, offered[observed.used], observed)
             elif index not in self.inherited:
                 weight[logits] = 0
-        return with_logits(self.head, weight, bias)
+        return anchored(with_logits(self.head, weight, bias), self.features[offered], self.anchors)
 
     def _layer(self, index: int, used: Rows, observed: Observations) -> tuple[Array, Array]:
         bins, rated = np.array(self.head.outputs[index].bins), observed.rated
@@ -64,25 +64,15 @@ class Ridge:
         deviation = rated.mean.std() if rated else np.ptp(bins) * RANKED_DEVIATION
         places, centre = (bins - mean) / deviation, self.features[used].mean(0, dtype=np.float64)
         features = self.features[used] - centre
-        anchors = (self.anchors if index == 0 else self.anchors[:0]) - centre
         prior = {other: self._prior(other, centre, features) for other in self.inherited}
-        direction, intercept, z = self._regress(
-            features, observed, self.groups[used], prior, index, anchors, places[0]
-        )
+        direction, intercept, z = self._regress(features, observed, self.groups[used], prior, index)
         if rated:
             target, weights = rated.target.astype(np.float64), observed.weights
         else:
             direction /= max(float((features @ direction).std()), 1e-12)
             z = features @ direction
             target, weights = spread(z, np.nan, places), np.ones(len(z))
-        # Without the anchors, bins that nobody used would stay out of any picture's reach.
-        sunk = (anchors @ direction + intercept).clip(places[0])
-        offsets, tilts = _link(
-            np.append(z, sunk),
-            np.concatenate([target, spread(sunk, 0, places)]),
-            places,
-            np.append(weights, np.full(len(sunk), weights.mean() / 4)),
-        )
+        offsets, tilts = _link(z, target, places, weights)
         return np.outer(tilts, direction), offsets + tilts * (intercept - centre @ direction)
 
     def _regress(
@@ -92,63 +82,41 @@ class Ridge:
         groups: NDArray[np.int64],
         prior: dict[int, Array],
         index: int,
-        anchors: Array,
-        lowest: float,
     ) -> tuple[Array, float, Array]:
         """The standardised rating as `pictures @ direction + intercept`, and for each observation
         what would be predicted had it been left out."""
         direct = observed.design is None
         features = pictures if observed.design is None else observed.design @ pictures
-        count, both = len(features), np.concatenate([features, anchors])
         direction = START_SLOPE * prior.get(index, np.zeros(pictures.shape[1]))
         slopes = [
             (along, START_SLOPE_VARIANCE if other == index else OTHER_OUTPUT_VARIANCE)
             for other, along in prior.items()
         ]
-        fixed = np.full((len(both),) * 2, float(direct))  # the mean is uncertain too
+        fixed = np.full((len(features),) * 2, float(direct))  # the mean is uncertain too
         for along, variance in slopes:
-            fixed += variance * np.outer(both @ along, both @ along)
+            fixed += variance * np.outer(features @ along, features @ along)
 
         parts = self._shortcuts()
         sizes = [max(np.square(pictures[:, part]).sum(1).mean(), 1e-12) for part, _ in parts]
         kernels = [
-            both[:, part] @ both[:, part].T / size
+            features[:, part] @ features[:, part].T / size
             for (part, _), size in zip(parts, sizes, strict=True)
         ]
         # What a group has in common cancels in a comparison within it.
-        together = (groups[:, None] == groups) if direct else np.zeros((count, count))
-        noises = [together.astype(float), np.diag(1 / np.maximum(observed.weights, 1e-6))]
+        kernels.append((groups[:, None] == groups).astype(float) if direct else 0 * fixed)
+        kernels.append(np.diag(1 / np.maximum(observed.weights, 1e-6)))
         expected = [variance for _, variance in parts] + [GROUP_VARIANCE, NOISE_VARIANCE]
         residual = observed.values - features @ direction
-        variances = _likeliest_variances(fixed, kernels + noises, residual, np.array(expected))
+        variances = _likeliest_variances(fixed, kernels, residual, np.array(expected))
 
-        covariance = fixed + sum(map(np.multiply, variances, kernels))
-        noise = sum(map(np.multiply, variances[len(kernels) :], noises))
-        inverse = _inverse(covariance[:count, :count] + noise)[0]
+        inverse = _inverse(fixed + sum(map(np.multiply, variances, kernels)))[0]
         dual = inverse @ residual
-        unseen = observed.values - dual / inverse.diagonal()
-
-        def posterior(dual: Array) -> tuple[Array, float]:
-            pull, found = both[: len(dual)].T @ dual, direction.copy()
-            for along, variance in slopes:
-                found += variance * (along @ pull) * along
-            for (part, _), size, variance in zip(parts, sizes, variances, strict=False):
-                found[part] += variance / size * pull[part]
-            return found, float(dual.sum()) * direct
-
-        if len(anchors):
-            # Each is observed at the bottom, or where it already is if that is lower.
-            found, intercept = posterior(dual)
-            fitted = pictures @ found + intercept
-            floor = min(max(lowest, DEEPEST_ANCHOR), fitted.min() - fitted.std())
-            gaps = np.minimum(floor - (anchors @ found + intercept), 0)
-            # The push leaves the rated pictures where they are, and so the taste as it was.
-            held = covariance[:count, :count] + ANCHOR_NOISE_VARIANCE * np.eye(count)
-            explained = cho_solve(cho_factor(held), covariance[:count, count:])
-            left = covariance[count:, count:] - covariance[count:, :count] @ explained
-            push = np.linalg.solve(left + ANCHOR_NOISE_VARIANCE * np.eye(len(left)), gaps)
-            dual = np.append(dual - explained @ push, push)
-        return *posterior(dual), unseen
+        pull = features.T @ dual
+        for along, variance in slopes:
+            direction += variance * (along @ pull) * along
+        for (part, _), size, variance in zip(parts, sizes, variances, strict=False):
+            direction[part] += variance / size * pull[part]
+        return direction, float(dual.sum()) * direct, observed.values - dual / inverse.diagonal()
 
     def _prior(self, index: int, centre: Array, features: Array) -> Array:
         """The direction in which the head's score for an output rises, scaled to unit variance."""
@@ -182,7 +150,7 @@ def _likeliest_variances(
     fixed: Array, kernels: list[Array], residual: Array, expected: Array
 ) -> Array:
     """Maximise the marginal likelihood, under a log-normal prior around `expected`."""
-    some = slice(min(MOST_FOR_VARIANCES, len(residual)))
+    some = slice(MOST_FOR_VARIANCES)
     stack = np.array([kernel[some, some] for kernel in kernels])
     fixed, residual = fixed[some, some], residual[some]
 
