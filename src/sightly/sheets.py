@@ -25,7 +25,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
 _NUMBER = r"^[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?$"
 _NO_VALUE = r"(?i)^(|-|na|n/a|#n/a|nan|null|none)$"
 _THOUSANDS = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"
-_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?|`{3}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ def match(tmp_path):
         ("Zürich/café", DECOMPOSED),
         (normalize("NFD", "é.jpg"), "é.jpg"),
         ("a", "a.jpg"),
+        ("sub/c\u202fd.jpg", "sub/c d.jpg"),
         ("b.jpg", "b.JPG"),
         ("v1.2", "v1.2.png"),
         ("bare.jpg", "bare"),

@@ -38,6 +38,7 @@ def parse(text):
         ("sep=;\n" + CLEAN.replace(",", ";")).encode(),
         ('Image\nMy "best, of 2024\n\n' + CLEAN).encode(),
         ",image,score,kind\n0,a.jpg,1.5,image\n1,b é.jpg,4,scan\n".encode(),
+        f"```csv\n{CLEAN}```\n".encode(),
         (CLEAN + "Total,5.5,\n").encode(),
         '"score", "image"\n"1.5", "a.jpg"\n"4", "b é.jpg"\n'.encode(),
     ],

@@ -119,7 +119,8 @@ def _index(folder: Path, files: bool) -> dict[str, list[str]]:
 
 
 def folded(name: str) -> str:
-    return composed(name).casefold()
+    """Also with plain spaces: macOS names screenshots with a narrow one, which nobody types."""
+    return normalize("NFKC", name).casefold()
 
 
 def stem(name: str) -> str:
