@@ -1,10 +1,13 @@
 """Where Sightly keeps its cache, and how it writes a file without ever leaving half of one."""
 
+import errno
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from sightly.errors import SightlyError
 
@@ -14,6 +17,13 @@ def cache_folder(kind: str) -> Path:
     folder = Path(os.environ.get("SIGHTLY_CACHE") or user_cache / "sightly") / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def open_regular(path: str | os.PathLike[str], buffering: int = -1) -> BinaryIO:
+    """Open a file to read. Raises OSError for a pipe or a device, whose end may never come."""
+    if not stat.S_ISREG(Path(path).stat().st_mode):
+        raise OSError(errno.EINVAL, "it is no regular file")
+    return Path(path).open("rb", buffering)
 
 
 def check_target(target: Path, overwrite: bool, source: Path | None = None) -> None:
