@@ -1,6 +1,9 @@
+import json
 import os
 import signal
+import tarfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,13 +27,20 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
     """The folder of a real SigLIP checkpoint with 3 blocks of width 32, randomly initialised."""
-    return make_tiny_encoder(tmp_path_factory.mktemp("encoder"))
+    # Unpacking what the functions below once made takes far less time than exporting anew.
+    with tarfile.open(Path(__file__).parent / "released/version-1.tar.gz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("tiny"), filter="data")
+    return folder / "encoder"
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory, tiny_encoder):
+def tiny_model(tiny_encoder):
     """The folder of an untrained model on `tiny_encoder`, with outputs score and quality."""
-    return make_tiny_model(tmp_path_factory.mktemp("model"), tiny_encoder)
+    path = tiny_encoder.parent / "model/model.json"
+    manifest = json.loads(path.read_text())
+    manifest["encoder"]["source"] = str(tiny_encoder)
+    path.write_text(json.dumps(manifest))
+    return path.parent
 
 
 def make_tiny_encoder(folder):

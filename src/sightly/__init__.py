@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sightly.scoring.scorer import Scorer
     from sightly.training.trainer import train
 
+__version__ = "0.2.0"
 __all__ = ["ImageError", "Result", "Scorer", "SightlyError", "evaluate", "train"]
 
 _HOMES = {

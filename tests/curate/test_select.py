@@ -24,6 +24,7 @@ from sightly.curate.shots import Shot, rank_shots
 from sightly.curate.sketch import sketch_of
 from sightly.errors import SightlyError
 from sightly.names import cell_of
+from sightly.scores.pictures import Picture
 
 
 @pytest.fixture(autouse=True)
@@ -121,7 +122,7 @@ def test_ranking_gives_each_scored_path_once_at_its_best(rows):
     schema = pa.schema({"path": pa.string(), "score": pa.float64()})
     table = pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in rows], schema)
     expected = sorted(best, key=lambda path: (-best[path], path))
-    assert rank_shots(table) == [Shot(best[path], [path]) for path in expected]
+    assert rank_shots(table) == [Shot(best[path], [Picture(path)]) for path in expected]
 
 
 def test_any_name_survives_a_pipe():

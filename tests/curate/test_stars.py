@@ -220,7 +220,7 @@ def test_what_cannot_be_starred_fails_alone_and_is_left_as_it_was():
     Path("locked.jpg.xmp").chmod(0o444)
     Path("gone.jpg").unlink()
     before = files()
-    assert "failed: 5" in stars(status=1).stderr
+    assert "failed: 4; left out as gone or changed: 1" in stars(status=1).stderr
     assert files().keys() - before.keys() == {"z.jpg.xmp"}
     assert before.items() <= files().items()
 

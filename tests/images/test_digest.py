@@ -85,7 +85,11 @@ SMALL = {kind: encoded(kind) for kind in KINDS}
 def test_stored_digests_never_change():
     heic = Path(__file__).parent / "heif/turned.heic"
     jpeg = b"\xff\xd8\xff\xfe\0\3a\xff\xdb\0\3b\xff\xdapicture\xff\xd9clip"
-    assert [picture_digest(each) for each in (b"", jpeg, heic)] == ['tgvanuybi6mnqyabymsendkj', 'o2td4t3wuzdwojcgxvtmxrsx', 'lnnac5iz2p7bfn5y3h4qd7wd']
+    assert [picture_digest(each) for each in (b"", jpeg, heic)] == [
+        "tgvanuybi6mnqyabymsendkj",
+        "o2td4t3wuzdwojcgxvtmxrsx",
+        "lnnac5iz2p7bfn5y3h4qd7wd",
+    ]
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):

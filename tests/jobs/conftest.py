@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from sightly.jobs.engines import Settings
-from sightly.jobs.job import Job, run
+from sightly.jobs.engine import Settings
+from sightly.jobs.runner import Job, run
 from sightly.scoring.scorer import Scorer
-from sightly.sources.work import Columns
+from sightly.sources.inputs import Columns
 
 
 class Bench:
@@ -34,7 +35,7 @@ class Bench:
         return content.getvalue()
 
     def expected(self, seed):
-        return pytest.approx(self._scorer.score(self.picture(seed)).score, abs=1e-6)
+        return pytest.approx(score_of(self._scorer, seed), abs=1e-6)
 
     def put(self, path, seed):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +103,11 @@ class Bench:
         scores = {row["path"]: row["score"] for row in rows}
         assert len(scores) == len(rows), "a row is doubled"
         return scores
+
+
+@cache
+def score_of(scorer, seed):
+    return scorer.score(Bench.picture(seed)).score
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ def test_a_pipe_gets_csv_and_heavy_libraries_stay_unloaded(bench):
     status, out, err = bench.command("photos", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     (row,) = csv.DictReader(io.StringIO(out.decode()))
     assert status == 0
-    assert list(row) == ["path", "score", "std", "percentile", "quality", "error"]
+    assert ",".join(row) == "path,score,std,percentile,quality,error,digest,width,height,key"
     assert float(row["score"]) == bench.expected(0)
     imported = set(re.findall(r"\| +(\w+)$", err, re.MULTILINE))
     assert "numpy" in imported

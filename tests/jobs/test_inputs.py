@@ -9,10 +9,13 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from sightly.errors import SightlyError
-from sightly.sources.inputs import SHARDS_AMONG_PICTURES, read_list
-from sightly.sources.work import Columns
+from sightly.images.digest import picture_digest
+from sightly.scores.read import read_scores
+from sightly.sources.inputs import Columns
+from sightly.sources.listing import read_list
 
 
 def test_each_file_gets_its_own_score_once(bench):
@@ -95,12 +98,12 @@ def test_an_img2dataset_folder_gives_a_row_for_each_key(bench):
     assert not tally.has_failures
 
 
-def test_a_backup_among_photos_is_counted_but_not_opened(bench):
+def test_a_backup_among_photos_is_named_but_not_opened(bench):
     photos = bench.photos(1)
-    bench.tar("photos/backup.tar", range(3))
+    bench.tar("photos/old/backup.tar", range(3))
     tally = bench.score("photos", output="s.csv")
     assert bench.paths("s.csv") == photos
-    assert +tally.passed_over == {SHARDS_AMONG_PICTURES: 1}
+    assert "(name them to score them): photos/old/backup.tar" in tally.passed_over_note()
 
 
 def test_a_compressed_tar(bench):
@@ -151,6 +154,62 @@ def test_parquet_columns_are_chosen_where_they_are_unclear(bench):
     assert bench.scores("s.csv") == {"a.parquet#pair": bench.expected(1)}
     bench.score("a.parquet", output="s.csv", resume=True, columns=Columns("left", "name"))
     assert bench.scores("s.csv") == {"a.parquet#pair": bench.expected(0)}
+
+
+def test_hugging_face_exports_with_lists_with_paths_and_saved_to_disk(bench):
+    def cell(seed):
+        return {"bytes": bench.picture(seed), "path": None}
+
+    Path("data").mkdir()
+    pq.write_table(pa.table({"images": [[cell(0), cell(1)], [], [cell(2)]]}), "data/a.parquet")
+    bench.put("data/pictures/3.jpg", 3)
+    named = [{"bytes": None, "path": path} for path in ("pictures/3.jpg", "https://example.test/a")]
+    pq.write_table(pa.table({"image": [*named, cell(4)]}), "data/b.parquet")
+    table = pa.table({"image": [cell(5)], "id": [7]})
+    for name in "data-00000-of-00001", "cache-1f":
+        with pa.ipc.new_stream(f"data/{name}.arrow", table.schema) as writer:
+            writer.write(table)
+    bench.score("data/*.parquet", "data/*.arrow", output="s.jsonl")
+    assert bench.scores("s.jsonl") == {
+        "data/a.parquet#0/0": bench.expected(0),
+        "data/a.parquet#0/1": bench.expected(1),
+        "data/a.parquet#1": None,
+        "data/a.parquet#2/0": bench.expected(2),
+        "data/b.parquet#0": bench.expected(3),
+        "data/b.parquet#1": None,
+        "data/b.parquet#2": bench.expected(4),
+        "data/data-00000-of-00001.arrow#7": bench.expected(5),
+    }
+
+
+def test_a_pipe_that_is_named_like_a_shard_hangs_nothing(bench):
+    (name,) = bench.tar("data/b.tar", [0])
+    for pipe in "a.tar", "a.parquet":
+        os.mkfifo(f"data/{pipe}")
+    bench.score("data", output="s.csv")
+    assert bench.scores("s.csv") == {
+        "data/a.tar": None,
+        "data/a.parquet": None,
+        name: bench.expected(0),
+    }
+
+
+@pytest.mark.parametrize("output", ["s.csv", "s.jsonl", "s.parquet"])
+def test_a_row_says_which_picture_it_is_of(bench, output):
+    turned = Image.Exif()
+    turned[274] = 6
+    Image.new("RGB", (1600, 1200)).save("a.jpg", exif=turned)
+    bench.tar("a.tar", [7])
+    keys = ["=1+1", "2020-01-01", None]
+    pq.write_table(pa.table({"key": keys, "jpg": [bench.picture(7)] * 3}), "b.parquet")
+    bench.score("a.jpg", "a.tar", "b.parquet", output=output)
+    rows = read_scores(output).select(["digest", "width", "height", "key"]).to_pylist()
+    digest = picture_digest(bench.picture(7))
+    assert [tuple(row.values()) for row in rows] == [
+        (picture_digest("a.jpg"), 1200, 1600, None),
+        *((digest, 32, 32, key) for key in ["000000007", *keys]),
+    ]
+    assert output != "s.csv" or bench.rows(output)[2]["key"] == "'=1+1"
 
 
 def test_a_damaged_parquet_file_gets_a_row(bench):

@@ -1,6 +1,8 @@
 import io
 import os
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,6 +38,7 @@ def bucket(monkeypatch):
     files = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
     files.mkdir("data", region_name="eu-west-1")
     yield files
+    files.rm("data", recursive=True)  # the store outlives its server
     s3fs.S3FileSystem.clear_instance_cache()
     server.stop()
 
@@ -78,6 +81,33 @@ def test_pictures_and_shards_from_and_to_a_bucket(bench, bucket):
     }
     with pytest.raises(SightlyError, match="no such"):
         bench.score("s3://data/typo")
+
+
+def test_a_name_with_brackets_is_no_pattern(bench, bucket):
+    bucket.pipe({"data/z [1].jpg": bench.picture(0), "data/z 1.jpg": bench.picture(1)})
+    bench.score("s3://data/z [1].jpg", output="s.csv")
+    assert bench.scores("s.csv") == {"s3://data/z [1].jpg": bench.expected(0)}
+
+
+def test_a_busy_web_server_is_asked_again_and_never_costs_a_row(bench, monkeypatch):
+    monkeypatch.setattr("sightly.sources.storage._BACKOFF_SECONDS", [0.01] * 2)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    refusals = []
+
+    class Busy(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(refusals.pop()) if refusals else super().send_head()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Busy) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{bench.put('a.jpg', 0)}"
+        local = bench.put("b.jpg", 1)
+        for refusals[:] in [429, 503], [503] * 99, []:
+            bench.score(url, local, output="s.csv", prune=True)
+            assert bench.scores("s.csv") == {url: bench.expected(0), local: bench.expected(1)}
+        Path("a.jpg").unlink()
+        assert bench.score(local, output="s.csv", prune=True).pruned == 1
+        server.shutdown()
 
 
 def test_an_unknown_store_is_named(bench):

@@ -12,9 +12,11 @@ import pytest
 from PIL import Image
 
 from sightly.errors import SightlyError
-from sightly.jobs.on_ray import local_ray, partitions
+from sightly.jobs.local_ray import local_ray
+from sightly.jobs.on_ray import partitions
+from sightly.jobs.work import Task
 from sightly.scoring.batches import ScoreBatches
-from sightly.sources.work import Input
+from sightly.sources.inputs import Input
 
 
 def test_two_workers_give_the_local_scores_though_one_is_killed(bench):
@@ -105,7 +107,7 @@ def test_batches_of_every_kind(bench):
 
 
 def test_partitions_keep_the_order_and_give_a_shard_its_own():
-    inputs = [Input(str(n), str(n), "", "tar" if n == 50 else "picture") for n in range(100)]
+    inputs = [Task(Input.at("a.tar" if n == 50 else f"{n}.jpg")) for n in range(100)]
     parts = list(partitions(inputs, workers=2))
     assert [input for part in parts for input in part] == inputs
     assert [inputs[50]] in parts

@@ -1,24 +1,28 @@
 import json
+import os
 import random
 import resource
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from sightly.errors import SightlyError
-from sightly.jobs import engines, parts
+from sightly.jobs import parts
+from sightly.jobs.engine import LocalEngine
 from sightly.scoring.score_files import read_scores
 
 OUTPUTS = ["s.csv", "s.jsonl", "s.parquet", "parts/"]
 
 
 def interrupt_after(monkeypatch, count):
-    whole = engines.score_inputs
+    whole = LocalEngine.outcomes
 
     def interrupted(*arguments):
         for number, outcome in enumerate(whole(*arguments)):
@@ -26,7 +30,7 @@ def interrupt_after(monkeypatch, count):
                 raise KeyboardInterrupt
             yield outcome
 
-    monkeypatch.setattr(engines, "score_inputs", interrupted)
+    monkeypatch.setattr(LocalEngine, "outcomes", interrupted)
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
@@ -41,9 +45,9 @@ def test_only_what_is_new_or_changed_is_scored_again(bench, output, monkeypatch)
     bench.put(mended, 13)
     new = bench.put("photos/new.jpg", 15)
 
-    tally = bench.score("photos", output=output, resume=True)
+    tally = bench.score("photos", output=output, prune=True)
 
-    assert (tally.scored, tally.failed, tally.kept, tally.dropped) == (3, 1, 1, 1)
+    assert (tally.scored, tally.failed, tally.kept, tally.pruned) == (3, 1, 1, 1)
     assert bench.scores(output) == {
         kept: bench.expected(0),
         changed: bench.expected(11),
@@ -71,39 +75,38 @@ def test_an_interrupted_shard_goes_on_where_it_stopped(bench, output, monkeypatc
     assert [row["score"] for row in bench.rows(output)] == list(map(bench.expected, range(12)))
 
 
-def test_a_changed_shard_loses_its_rows_and_one_out_of_reach_keeps_them(bench):
-    bench.tar("x/0.tar", range(3))
-    away = bench.tar("y/0.tar", range(2))
-    bench.score("x/0.tar", "y/0.tar", output="parts/")
+def test_a_changed_shard_keeps_its_other_rows_until_pruned_and_one_out_of_reach_all(bench):
+    earlier = bench.tar("x/0.tar", range(3))
+    away = bench.tar("y/0.tar", range(3, 5))
+    inputs = "x/0.tar", "y/0.tar"
+    bench.score(*inputs, output="parts/")
     assert sorted(file.name for file in Path("parts").glob("[!.]*")) == ["0-2.parquet", "0.parquet"]
-    changed = bench.tar("x/0.tar", [8])
+    changed = bench.tar("x/0.tar", [8, 1])
     Path("y").rename("z")
-    bench.score("x/0.tar", "y/0.tar", output="parts/", resume=True)
-    assert sorted(bench.paths("parts")) == sorted([*changed, *away, "y/0.tar"])
+    tally = bench.score(*inputs, output="parts/", resume=True)
+    assert (tally.scored, tally.kept, tally.out_of_reach, tally.has_failures) == (1, 3, 1, False)
+    assert sorted(bench.paths("parts")) == sorted({*earlier, *changed, *away})
     Path("z").rename("y")
     Path("parts/0.parquet").unlink()
-    assert bench.score("x/0.tar", "y/0.tar", output="parts/", resume=True).scored == 0
+    assert bench.score(*inputs, output="parts/", prune=True).scored == 0
     assert sorted(bench.paths("parts")) == sorted([*changed, *away])
 
 
-def test_rows_stay_when_their_folder_is_not_searched_or_not_mounted(bench):
-    names = bench.photos(1, "a") + bench.photos(1, "a/mount/album") + bench.photos(1, "b")
-    names += [*bench.photos(1, "c"), "a/link/00000.jpg"]
-    bench.photos(1, "drive")
+def test_pruning_spares_a_drive_that_is_not_mounted(bench):
+    names = [bench.put(f"a/{name}.jpg", seed) for seed, name in enumerate(["0", "mount/album/1"])]
+    bench.put("drive/2.jpg", 2)
+    bench.put("b/3.jpg", 3)
     Path("a/link").symlink_to("../drive")
-    bench.score("a", "b", "c", output="s.csv")
+    names.append("a/link/2.jpg")
+    bench.score("a", "b", output="s.csv")
     Path("drive").rename("away")
     shutil.rmtree("a/mount/album")
-    shutil.rmtree("c")
-    Path("b/00000.jpg").unlink()
-    bench.score("a", "b", output="s.csv", resume=True)
+    shutil.rmtree("b")
+    bench.score("a", output="s.csv", prune=True)
     assert sorted(bench.paths("s.csv")) == sorted([*names, "a/link"])
     Path("away").rename("drive")
     assert bench.score("a", output="s.csv", resume=True).scored == 0
     assert sorted(bench.paths("s.csv")) == sorted(names)
-    Path("drive/00000.jpg").unlink()
-    bench.score("a", output="s.csv", resume=True)
-    assert sorted(bench.paths("s.csv")) == sorted(names[:-1])
 
 
 def test_the_output_works_from_another_directory_and_after_a_move(bench, monkeypatch, tmp_path):
@@ -178,6 +181,54 @@ def test_two_models_or_precisions_are_never_mixed(bench):
     with pytest.raises(SightlyError, match="--precision fp32"):
         bench.score(second, output="s.csv", resume=True, precision="int8")
     assert bench.paths("s.csv") == [first]
+
+
+def test_two_quantisations_are_never_mixed(bench, monkeypatch):
+    first, second = bench.photos(2)
+    shutil.copytree(bench.model, "model")
+    options = {"output": "s.csv", "resume": True, "model": "model", "precision": "int8"}
+    bench.score(first, **options)
+    with monkeypatch.context() as patch, pytest.raises(SightlyError, match="int8 quantisation"):
+        patch.setattr("sightly.jobs.engine.PREPARATION", 99)
+        bench.score(second, **options)
+    ranges = load_file("model/calibration.safetensors")
+    save_file({name: 2 * each for name, each in ranges.items()}, "model/calibration.safetensors")
+    with pytest.raises(SightlyError, match="int8 quantisation"):
+        bench.score(second, **options)
+    assert bench.paths("s.csv") == [first]
+
+
+def test_a_note_in_an_output_folder_is_never_erased(bench):
+    first, _ = bench.photos(2)
+    bench.score("photos", output="parts/", format="csv")
+    part = Path("parts/pictures-00000.csv")
+    part.write_text(noted := part.read_text().replace(",\n", ",,my favourite\n", 1))
+    bench.put("photos/new.jpg", 5)
+    assert bench.score("photos", output="parts/", format="csv", resume=True).scored == 1
+    bench.put(first, 6)
+    with pytest.raises(SightlyError, match="move it out of the folder"):
+        bench.score("photos", output="parts/", format="csv", resume=True)
+    assert part.read_text() == noted
+    part.rename("notes.csv")
+    assert bench.score("photos", output="parts/", format="csv", resume=True).scored == 0
+    assert len(bench.scores("parts")) == 3
+
+
+def test_a_file_that_crashes_its_decoder_fails_alone_from_the_next_run_on(bench):
+    photos = bench.photos(6)
+    Path("crashing").mkdir()
+    Path("crashing/sitecustomize.py").write_text(
+        "import os, simplejpeg\n"
+        "decode = simplejpeg.decode_jpeg\n"
+        f"bad = {bench.picture(3)!r}\n"
+        "simplejpeg.decode_jpeg = lambda d, *a, **k: "
+        "os._exit(139) if d == bad else decode(d, *a, **k)"
+    )
+    search = os.pathsep.join([str(Path("crashing").resolve()), *sys.path])
+    arguments, env = ("photos", "-o", "s.csv", "--resume"), os.environ | {"PYTHONPATH": search}
+    assert [bench.command(*arguments, env=env)[0] for _ in range(3)] == [139, 1, 1]
+    expected = {name: bench.expected(seed) for seed, name in enumerate(photos)}
+    assert bench.scores("s.csv") == expected | {photos[3]: None}
 
 
 def test_a_damaged_record_is_named_and_can_be_overwritten(bench):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sightly.errors import SightlyError
 from sightly.names import cell_of, printable
-from sightly.scores.columns import Layout
+from sightly.scores.columns import RowFormat
 from sightly.scoring.result import Result
 from sightly.scoring.score_files import path_of, read_scores
 
@@ -49,7 +49,8 @@ def test_any_name_survives_and_none_is_a_formula(bench, output):
 @given(st.lists(st.sampled_from([*NAMES, b"/", b"file:"]) | st.binary(min_size=1), min_size=1))
 def test_a_cell_gives_its_path_back(pieces):
     path = os.fsdecode(b"".join(pieces).replace(b"\0", b"0"))
-    line = Layout("csv", ()).line(Result(path, error="none")).decode()
+    rows = RowFormat("csv", ())
+    line = rows.text(rows.encode(Result(path, error="none").row())).decode()
     ((cell, *_),) = csv.reader(io.StringIO(line, newline=""))
     assert cell == cell_of(path)
     assert path_of(cell) in (path, f"./{path}")
@@ -62,7 +63,7 @@ def test_all_formats_hold_the_same_rows(bench):
     for output in "s.csv", "s.jsonl", "s.parquet", "parts/":
         bench.score("photos", output=output)
         tables.append(read_scores(output))
-    assert tables[0].column_names == ["path", "score", "std", "percentile", "quality", "error"]
+    assert tables[0].column_names[:6] == ["path", "score", "std", "percentile", "quality", "error"]
     assert tables[1] == tables[2] == tables[3]
     assert tables[1].drop_columns("distribution") == tables[0]
     assert sum(tables[1]["distribution"][1].as_py()) == pytest.approx(1, abs=1e-3)

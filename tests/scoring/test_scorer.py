@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from sightly import ImageError, Scorer
 from sightly.scoring.scorer import Named
@@ -96,3 +96,36 @@ def test_an_interrupted_run_does_not_finish_its_batch(tiny_model, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         list(scorer.score_many(sources()))
     assert len(fetched) == 1
+
+
+def test_a_picture_is_taken_as_it_is_when_it_is_yielded(scorer, tmp_path):
+    frames = [Image.fromarray(picture(seed)) for seed in range(0, 200, 10)]
+    expected = pytest.approx([scorer.score(frame).score for frame in frames], abs=1e-4)
+    frames[0].save(tmp_path / "all.tif", save_all=True, append_images=frames[1:])
+
+    def refilled():
+        buffer = picture(0)
+        for buffer[:] in map(np.asarray, frames):
+            yield buffer
+
+    def closed(suffix):
+        for frame in frames:
+            frame.save(path := tmp_path / f"one.{suffix}")
+            with Image.open(path) as image:
+                yield image
+
+    with Image.open(tmp_path / "all.tif") as pages:
+        for sources in ImageSequence.Iterator(pages), refilled(), closed("png"), closed("tif"):
+            assert [result.score for result in scorer.score_many(sources)] == expected
+
+
+@pytest.mark.parametrize("length", [0, 1, 7, 40])
+def test_the_results_before_an_error_of_the_iterable_come_first(scorer, length):
+    def failing():
+        yield from map(picture, range(length))
+        raise LookupError
+
+    results = []
+    with pytest.raises(LookupError):
+        results.extend(scorer.score_many(failing()))
+    assert len(results) == length

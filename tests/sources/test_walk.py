@@ -1,4 +1,3 @@
-import hashlib
 import os
 from collections import Counter
 from pathlib import Path
@@ -7,7 +6,6 @@ import pytest
 
 from sightly.errors import ImageError
 from sightly.images.decode import open_picture
-from sightly.images.digest import content_digest
 from sightly.sources.walk import find_pictures, kind_passed_over
 
 JPEG = b"\xff\xd8\xff\xe0"
@@ -97,11 +95,6 @@ def test_folders_are_listed_only_as_they_are_reached(tmp_path):
     next(paths)
     fill(tmp_path, ["b/2.jpg"])
     assert len(list(paths)) == 2
-
-
-def test_the_digest_is_the_start_of_sha256(tmp_path):
-    fill(tmp_path, ["a"])
-    assert f"{content_digest(tmp_path / 'a'):016x}" == hashlib.sha256(JPEG).hexdigest()[:16]
 
 
 def test_the_previews_of_a_photos_library_are_passed_over(tmp_path):

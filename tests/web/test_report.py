@@ -73,8 +73,8 @@ def test_from_score_to_report(tmp_path, picture, tiny_model):
     (tmp_path / "photos/1.jpg").unlink()
     result = run("report", "scores.csv", "-o", "out.html")
     assert result.exit_code == 1
-    assert "3 scored pictures, and 1 that failed" in result.stderr
-    assert "No thumbnail for 1 of them, such as photos/1.jpg" in result.stderr
+    assert "2 scored pictures, and 1 that failed; left out as gone or changed: 1" in result.stderr
+    assert "photos/1.jpg: no such file" in result.stderr
     data = data_of(tmp_path / "out.html")
     assert data["bins"] == json.loads((tiny_model / "model.json").read_text())["outputs"][0]["bins"]
     assert "sketched" in data["sharesCaption"]

@@ -101,6 +101,17 @@ def test_ratings_by_keyboard_survive_a_reload_and_make_a_label_file(page, open_r
     assert download_ratings(page, tmp_path) == {str(tmp_path / n): s for n, s in rated.items()}
 
 
+def test_a_rating_follows_its_picture_and_not_its_name(page, open_report, tmp_path):
+    open_report(["a.jpg", "b.jpg"])
+    # As a report of format 1 kept it.
+    page.evaluate("key => localStorage.setItem(key, 2)", f"sightly.rating.v1:{tmp_path}/b.jpg")
+    page.reload()
+    page.keyboard.press("5")
+    open_report(["moved.jpg", "also.jpg", "a.jpg", "b.jpg"])
+    rated = {"moved.jpg": 5, "also.jpg": 2}
+    assert download_ratings(page, tmp_path) == {str(tmp_path / n): s for n, s in rated.items()}
+
+
 def test_a_key_rates_nothing_that_was_scrolled_out_of_sight(page, open_report):
     page.set_viewport_size({"width": 600, "height": 500})
     open_report()

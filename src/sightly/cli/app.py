@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from sightly import __version__
 from sightly.errors import SightlyError
 from sightly.names import printable
 
@@ -52,9 +53,7 @@ for name in COMMANDS:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"sightly {version('sightly')}")
+        typer.echo(f"sightly {__version__}")
         raise typer.Exit
 
 

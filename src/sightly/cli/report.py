@@ -23,9 +23,10 @@ def report(
 ) -> None:
     """Make a page to browse scores, choose a threshold and rate pictures."""
     from sightly.cli.counting import counting
+    from sightly.cli.left_out import tell_left_out
     from sightly.names import printable
     from sightly.pages.report import write_report
-    from sightly.sources.work import Columns
+    from sightly.sources.inputs import Columns
 
     summary = write_report(
         scores,
@@ -37,14 +38,15 @@ def report(
         overwrite=overwrite,
         watch=lambda made, total: counting(made, total, "Thumbnails"),
     )
+    left_out = tell_left_out(summary.left_out)
     sample = f"a sample of {summary.shown:,} of " if summary.shown < summary.scored else ""
     echo(
         f"Wrote {printable(str(output))}: {sample}{summary.scored:,} scored pictures, "
-        f"and {summary.failed:,} that failed.",
+        f"and {summary.failed - len(summary.left_out):,} that failed{left_out}.",
         err=True,
     )
     if summary.unreadable:
         path, cause = next(iter(summary.unreadable.items()))
         first = printable(f"{path}: {cause}")
         echo(f"No thumbnail for {len(summary.unreadable):,} of them, such as {first}", err=True)
-        raise Exit(1)
+    raise Exit(1 if summary.unreadable or summary.left_out else 0)

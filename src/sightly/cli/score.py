@@ -39,6 +39,9 @@ def score(
     resume: Annotated[
         bool, Option("--resume", help="Keep OUT's rows; score only what is new or changed.")
     ] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Resume, and remove the rows of pictures that are gone.")
+    ] = False,
     overwrite: OverwriteOption = False,
     model: ModelOption = "default",
     device: DeviceOption = "auto",
@@ -63,18 +66,33 @@ def score(
     quiet: Annotated[bool, Option("-q", "--quiet", help="No progress and no summary.")] = False,
 ) -> None:
     """Score pictures: one row for each, with the cause where one fails."""
-    from sightly.jobs.engines import Settings
-    from sightly.jobs.job import Job, run
-    from sightly.sources.work import Columns
+    from sightly.cli.terminal import Display, Printer, summary
+    from sightly.jobs.engine import Settings
+    from sightly.jobs.runner import Job, count_inputs, run
+    from sightly.jobs.tally import Tally
+    from sightly.scores.origin import ScorerIdentity
+    from sightly.sources.inputs import Columns
 
-    settings = Settings(
-        model, device, precision, encoder, threads, Columns(image_column, key_column)
+    columns, output = Columns(image_column, key_column), None if output == "-" else output
+    settings = Settings(model, device, precision, encoder, threads, columns)
+    job, tally = (
+        Job(paths, settings, output, format, resume, overwrite, prune, ray, ray_workers),
+        Tally(),
     )
+    display = Display(tally, quiet, lambda: count_inputs(job))
+    printer = Printer(format, display)
+
+    def start(scorer: ScorerIdentity) -> None:
+        display.start()
+        if not output:
+            printer.start(scorer)
+
     try:
-        tally = run(
-            Job(paths, settings, output, format, resume, overwrite, ray, ray_workers, quiet)
-        )
+        with display:
+            run(job, tally, on_start=start, on_result=(lambda _: None) if output else printer.print)
     except KeyboardInterrupt:
         typer.echo(f"sightly: interrupted{'; add --resume to go on' if output else ''}", err=True)
         raise typer.Exit(INTERRUPTED) from None
+    if not quiet:
+        typer.echo(summary(tally, output), err=True)
     raise typer.Exit(1 if tally.has_failures else 0)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from typer import Option
 
 from sightly.cli.score_file_options import ByOption, ColumnOption, RemoteOption, ScoresArgument
-from sightly.errors import SightlyError
+from sightly.errors import ImageError, SightlyError
 
 
 def select(
@@ -48,50 +49,52 @@ def select(
 
     from rich.console import Console
 
+    from sightly.cli.left_out import tell_left_out
     from sightly.curate.gather import files_of, gather
-    from sightly.curate.select import Selection, distinct_shots, eligible_shots
+    from sightly.curate.select import best_shots, distinct_shots, eligible_shots
     from sightly.curate.shots import rank_shots
     from sightly.names import printable
-    from sightly.scores.pictures import Sources
-    from sightly.scoring.score_files import read_scores
-    from sightly.sources.work import Columns
+    from sightly.scores.pictures import Pictures
+    from sightly.scores.read import open_scores
+    from sightly.sources.inputs import Columns
 
-    table = read_scores(scores)
+    table, records = open_scores(scores)
     ranked = rank_shots(table, by)
-    sources = Sources(remote, Columns(image_column, key_column))
+    pictures = Pictures(records, remote, Columns(image_column, key_column))
     eligible, count = eligible_shots(ranked, top, min_score)
-    selection = Selection(eligible[:count])
     if distinct or likeness is not None:
         with Console(stderr=True).status("Comparing") as status:
             selection = distinct_shots(
-                eligible, count, sources, likeness, lambda n: status.update(f"Comparing {n:,}")
+                eligible, count, pictures, likeness, lambda n: status.update(f"Comparing {n:,}")
             )
+    else:
+        selection = best_shots(eligible, count, pictures)
     picks = [files_of(shot, companions) for shot in selection.shots]
     folder = copy_to or link_to
-    placed = gather(picks, folder, link=bool(link_to), sources=sources) if folder else picks
+    placed: Iterable[list[str] | ImageError] = ([file.path for file in files] for files in picks)
+    if folder:
+        placed = gather(picks, folder, pictures, link=bool(link_to), captions=companions)
     failures, delivered, on_terminal = selection.failures, 0, sys.stdout.isatty()
-    for (path, *_), files in zip(picks, placed, strict=True):
+    for (best, *_), files in zip(picks, placed, strict=True):
         if isinstance(files, SightlyError):
-            failures.append((path, str(files)))
+            failures.append((best.path, files))
             continue
         if on_terminal or (folder and not null and "\n" in files[0]):
             files = [printable(file) for file in files]
         elif "\n" in files[0] and not null:  # a reader would take it for two other files
-            failures.append((files[0], "its name holds a line break; list it with -0"))
+            failures.append((files[0], ImageError("its name holds a line break; list it with -0")))
             continue
         for file in files:
             sys.stdout.buffer.write(os.fsencode(file) + (b"\0" if null else b"\n"))
         delivered += 1
     sys.stdout.flush()
 
-    for path, cause in failures:
-        typer.echo(printable(f"{path}: {cause}"), err=True)
     counts = {
         "near-duplicates passed over": selection.near_duplicates,
         "rows without a score": table[by].null_count,
-        "failed": len(failures),
     }
     notes = "".join(f"; {name}: {count:,}" for name, count in counts.items() if count)
+    notes += tell_left_out(failures)
     lowest = f", down to {by} {selection.shots[-1].score:.2f}" if selection.shots else ""
     typer.echo(f"Selected {delivered:,} of {len(ranked):,} shots{lowest}{notes}.", err=True)
     raise typer.Exit(1 if failures else 0)

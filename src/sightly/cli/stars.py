@@ -28,31 +28,40 @@ def stars(
     ] = False,
 ) -> None:
     """Write star ratings to XMP sidecars. Your own ratings are kept."""
-    from sightly.curate.shots import rank_shots
-    from sightly.curate.stars import Status, lightroom_reads_sidecar, parse_thresholds, star_shots
+    from sightly.cli.left_out import tell_left_out
+    from sightly.curate.shots import present_shots, rank_shots
+    from sightly.curate.stars import (
+        StarState,
+        lightroom_reads_sidecar,
+        parse_thresholds,
+        star_shots,
+    )
     from sightly.names import printable
-    from sightly.scoring.score_files import read_scores
+    from sightly.scores.pictures import Pictures
+    from sightly.scores.read import open_scores
 
     limits = None if thresholds is None else parse_thresholds(thresholds)
-    shots = rank_shots(read_scores(scores), by)
-    counts: Counter[Status] = Counter()
+    table, records = open_scores(scores)
+    shots, left_out = present_shots(rank_shots(table, by), Pictures(records))
+    counts: Counter[StarState] = Counter()
     unseen_by_lightroom = 0
     for each in star_shots(shots, thresholds=limits, program=program, dry_run=dry_run):
         counts[each.status] += 1
         unseen_by_lightroom += bool(each.sidecars) and not lightroom_reads_sidecar(each.shot)
         for sidecar in each.sidecars:
             typer.echo(f"{each.stars}\t{printable(str(sidecar))}")
-        if each.status is Status.FAILED:
+        if each.status is StarState.FAILED:
             typer.echo(printable(f"{each.shot.files[0]}: {each.cause}"), err=True)
 
-    starred = counts.pop(Status.WRITTEN, 0)
+    starred = counts.pop(StarState.WRITTEN, 0)
     notes = "".join(f"; {status.value}: {count:,}" for status, count in counts.items())
+    notes += tell_left_out(left_out)
     verb = "Would star" if dry_run else "Starred"
-    typer.echo(f"{verb} {starred:,} of {len(shots):,} shots{notes}.", err=True)
+    typer.echo(f"{verb} {starred:,} of {counts.total() + starred:,} shots{notes}.", err=True)
     if unseen_by_lightroom and program in ("any", "lightroom"):
         typer.echo(
             f"Lightroom will not show {unseen_by_lightroom:,} of them: "
             "it reads sidecars for camera RAW only, not for JPEG, HEIC, TIFF or DNG.",
             err=True,
         )
-    raise typer.Exit(1 if counts[Status.FAILED] else 0)
+    raise typer.Exit(1 if counts[StarState.FAILED] or left_out else 0)

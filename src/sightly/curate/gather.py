@@ -16,46 +16,55 @@ from sightly.files import replacing
 from sightly.images.formats import HEAD_BYTES, PICTURE_SUFFIXES, format_of, suffix_of
 from sightly.images.xmp import existing_sidecars
 from sightly.names import is_url
-from sightly.scores.pictures import Sources, shard_of
+from sightly.scores.pictures import Picture, Pictures, split_path
+from sightly.sources.sample import Sample
 
+_UNSAFE = re.compile(r'[/\\:*?"<>|\0-\x1f]')
 _MAX_STEM_BYTES = 220  # leaves room for a tag and two extensions in a name of 255
 
 
-def files_of(shot: Shot, companions: bool) -> list[str]:
+def files_of(shot: Shot, companions: bool) -> list[Picture]:
     """The shot's best file; with `companions`, also the other half of a pair, and sidecars."""
     if not companions:
-        return shot.files[:1]
+        return shot.pictures[:1]
     sidecars = (str(path) for file in shot.files for path in existing_sidecars(Path(file)))
-    return [*shot.files, *dict.fromkeys(sidecars)]
+    return [*shot.pictures, *map(Picture, dict.fromkeys(sidecars))]
 
 
 def gather(
-    picks: Sequence[list[str]], folder: Path, *, link: bool, sources: Sources
+    picks: Sequence[list[Picture]],
+    folder: Path,
+    pictures: Pictures,
+    *,
+    link: bool,
+    captions: bool = False,
 ) -> Iterator[list[str] | ImageError]:
     """Place each pick's files under one stem; yield their new paths, or why there are none.
 
-    What an earlier run placed is left as it is, so a run can be repeated or finished.
+    With `captions`, a picture from a shard brings what lies beside it there. What an earlier run
+    placed is left as it is, so a run can be repeated or finished.
     """
-    destination = _Destination(folder, link)
-    packed = {file for files in picks for file in files if is_url(file) or shard_of(file)}
-    unpacked: dict[str, str | ImageError]
+    destination = _PickFolder(folder, link)
+    packed = {p for files in picks for p in files if is_url(p.path) or split_path(p.path)[1]}
+    unpacked: dict[Picture, list[str] | ImageError]
     if link:
         unpacked = dict.fromkeys(packed, ImageError("only a file can be linked to; use --copy-to"))
     else:
-        unpacked = dict(sources.map(destination.unpack, sorted(packed)))
+        in_order = sorted(packed, key=lambda picture: picture.path)
+        unpacked = dict(pictures.map(destination.unpack, in_order, beside=captions))
     for files in picks:
         if files[0] in packed:
             placed = [unpacked[file] for file in files]
-            errors = (each for each in placed if isinstance(each, ImageError))
-            yield next(errors, None) or [str(each) for each in placed]
+            error = next((each for each in placed if isinstance(each, ImageError)), None)
+            yield error or [path for each in placed if isinstance(each, list) for path in each]
             continue
         try:
-            yield destination.add([Path(file).absolute() for file in files])
+            yield destination.add([Path(file.path).absolute() for file in files])
         except OSError as error:
             yield ImageError(error.strerror or str(error))
 
 
-class _Destination:
+class _PickFolder:
     def __init__(self, folder: Path, link: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
@@ -71,19 +80,20 @@ class _Destination:
         by_ending = {file.name.removeprefix(stem): file for file in files}
         return self._place_all(str(files[0].parent), stem, by_ending)
 
-    def unpack(self, path: str, content: str | bytes) -> str:
+    def unpack(self, picture: Picture, sample: Sample) -> list[str]:
         """Save a picture from a shard or a URL under the last part of its key."""
+        content, (file, member) = sample.picture, split_path(picture.path)
         assert isinstance(content, bytes)
-        shard = shard_of(path)
-        key = path[len(shard) + 1 :] if shard else path.partition("?")[0]
-        name = re.sub(r'[\\:*?"<>|\0-\x1f]', "_", key.rpartition("/")[2]).lstrip(".") or "_"
+        key = member[1:] if member else file.partition("?")[0]
+        name = _UNSAFE.sub("_", key.rpartition("/")[2]).lstrip(".") or "_"
         if suffix_of(name) not in PICTURE_SUFFIXES:
             kind = (format_of(content[:HEAD_BYTES]) or "bin").lower()
             name += "." + {"jpeg": "jpg", "jpeg 2000": "jp2"}.get(kind, kind)
         stem, ending = os.path.splitext(name)  # noqa: PTH122
-        origin = (shard or "") + key.rpartition("/")[0]
+        origin = (file if member else "") + key.rpartition("/")[0]
+        beside = {_UNSAFE.sub("_", each)[-30:]: data for each, data in sample.beside.items()}
         with self._lock:
-            return self._place_all(origin, _shortened(stem), {ending: content})[0]
+            return self._place_all(origin, _shortened(stem), {ending: content, **beside})
 
     def _place_all(
         self, origin: str, own_stem: str, parts: Mapping[str, Path | bytes]

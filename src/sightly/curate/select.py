@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from sightly.curate.shots import Shot
+from sightly.curate.shots import Failures, Shot, present_shots
 from sightly.errors import ImageError, SightlyError
-from sightly.scores.pictures import Sources
+from sightly.scores.pictures import Pictures
 
 _MAX_BATCH = 100_000
 
@@ -17,7 +17,7 @@ _MAX_BATCH = 100_000
 class Selection:
     shots: list[Shot] = field(default_factory=list)  # best first
     near_duplicates: int = 0  # shots passed over for a better one
-    failures: list[tuple[str, str]] = field(default_factory=list)  # path and cause
+    failures: Failures = field(default_factory=list)
 
 
 def count_of(top: str, total: int) -> int:
@@ -38,10 +38,21 @@ def eligible_shots(
     return [shot for shot in ranked if min_score is None or shot.score >= min_score], count
 
 
+def best_shots(ranked: Sequence[Shot], count: int, pictures: Pictures) -> Selection:
+    """The best `count` shots that are still as they were scored."""
+    selection, done = Selection(), 0
+    while batch := ranked[done : done + count - len(selection.shots)]:
+        present, failures = present_shots(batch, pictures)
+        selection.shots += present
+        selection.failures += failures
+        done += len(batch)
+    return selection
+
+
 def distinct_shots(
     ranked: Sequence[Shot],
     count: int,
-    sources: Sources,
+    pictures: Pictures,
     min_likeness: float | None = None,
     on_read: Callable[[int], None] = lambda read: None,
 ) -> Selection:
@@ -57,16 +68,18 @@ def distinct_shots(
     seen = SeenPictures(MIN_LIKENESS if min_likeness is None else min_likeness)
     while done < len(ranked) and (missing := count - len(selection.shots)):
         batch = ranked[done : done + min(_MAX_BATCH, max(missing, done // 4))]
-        paths = [shot.files[0] for shot in batch]
+        shots, failures = present_shots(batch, pictures)
+        selection.failures += failures
         sketches = {}
-        for path, sketch in sources.map(lambda _, picture: sketch_of(picture), paths):
-            sketches[path] = sketch
+        best = [shot.pictures[0] for shot in shots]
+        for picture, sketch in pictures.map(lambda _, sample: sketch_of(sample.picture), best):
+            sketches[picture] = sketch
             on_read(done + len(sketches))
-        for shot, path in zip(batch, paths, strict=True):
+        for shot, picture in zip(shots, best, strict=True):
             if len(selection.shots) == count:
                 break
-            if isinstance(sketch := sketches.pop(path), ImageError):
-                selection.failures.append((path, str(sketch)))
+            if isinstance(sketch := sketches[picture], ImageError):
+                selection.failures.append((picture.path, sketch))
             elif seen.add(sketch) is not None:
                 selection.near_duplicates += 1
             else:

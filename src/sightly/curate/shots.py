@@ -1,21 +1,30 @@
 """Ranks a score file's rows as shots: a RAW and the JPEG taken with it are one."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sightly.errors import SightlyError
+from sightly.errors import ImageError, SightlyError
 from sightly.images.formats import RAW_SUFFIXES, suffix_of
 from sightly.names import path_of
+from sightly.scores.pictures import Picture, Pictures
 
 # What a camera writes with each press of the shutter.
 _CAMERA_SUFFIXES = RAW_SUFFIXES | {"jpg", "jpeg", "heic", "heif", "hif"}
 
+Failures = list[tuple[str, ImageError]]  # by path
+
 
 class Shot(NamedTuple):
     score: float
-    files: list[str]  # the best-scored first
+    pictures: list[Picture]  # the best-scored first
+    copies: tuple["Shot", ...] = ()  # the same pictures under other names
+
+    @property
+    def files(self) -> list[str]:
+        return [picture.path for picture in self.pictures]
 
 
 def is_raw(path: str) -> bool:
@@ -32,18 +41,69 @@ def rank_shots(scores: pa.Table, by: str = "score") -> list[Shot]:
     if by not in numeric:
         raise SightlyError(f"the score file has no column {by!r}; it has {', '.join(numeric)}")
     values = pc.if_else(pc.is_finite(scores[by]), scores[by], None)
-    ranked = pa.table({"value": values, "path": scores["path"]})
-    ranked = ranked.sort_by([("value", "descending"), ("path", "ascending")])  # failures last
+    has_digests = "digest" in scores.column_names
+    digests = scores["digest"] if has_digests else pa.nulls(len(scores), pa.string())
+    ranked = pa.table({"value": values, "path": scores["path"], "digest": digests})
+    order = pc.sort_indices(ranked, [("value", "descending"), ("path", "ascending")])
+    ranked = ranked.take(order)  # failures last
     paths = [path_of(cell) for cell in ranked["path"].to_pylist()]
     raw_stems = {stem_of(path) for path in paths if is_raw(path)}
 
-    shots: dict[str, Shot] = {}
-    for path, value in zip(paths, ranked["value"].to_pylist(), strict=True):
+    shots: dict[Picture | str, Shot] = {}
+    rows: list[int] = []
+    pictures = map(Picture, paths, ranked["digest"].to_pylist())
+    for picture, value, row in zip(
+        pictures, ranked["value"].to_pylist(), order.to_pylist(), strict=True
+    ):
+        path = picture.path
         is_paired = raw_stems and suffix_of(path) in _CAMERA_SUFFIXES and stem_of(path) in raw_stems
-        key = stem_of(path) + "\0" if is_paired else path
-        if (shot := shots.get(key)) is None:
+        if (shot := shots.get(key := stem_of(path) if is_paired else picture)) is None:
             if value is not None:
-                shots[key] = Shot(value, [path])
-        elif path not in shot.files:
-            shot.files.append(path)
-    return list(shots.values())
+                shots[key] = Shot(value, [picture])
+                rows.append(row)
+        elif picture not in shot.pictures:
+            shot.pictures.append(picture)
+    return _joined(shots.values(), rows) if has_digests else list(shots.values())
+
+
+def present_shots(shots: Iterable[Shot], pictures: Pictures) -> tuple[list[Shot], Failures]:
+    """The shots without their files that are gone or changed. A copy stands in for its original."""
+    shots = list(shots)
+    versions = (each for shot in shots for each in (shot, *shot.copies))
+    stale = pictures.stale(picture for each in versions for picture in each.pictures)
+    if not stale:
+        return shots, []
+    present, failures = [], []
+    for shot in shots:
+        left = [
+            Shot(shot.score, kept)
+            for each in (shot, *shot.copies)
+            if (kept := [picture for picture in each.pictures if picture not in stale])
+        ]
+        found = {picture.digest for each in left for picture in each.pictures} - {None}
+        failures += [
+            (p.path, stale[p]) for p in shot.pictures if p in stale and p.digest not in found
+        ]
+        if left:
+            present.append(left[0]._replace(copies=tuple(left[1:])))
+    return present, failures
+
+
+def _joined(shots: Iterable[Shot], rows: list[int]) -> list[Shot]:
+    """Shots that share a picture become one. The fullest stands for it, then the first scored."""
+    groups: list[list[tuple[int, int, Shot]]] = []
+    by_digest: dict[str | None, list[tuple[int, int, Shot]]] = {}
+    for shot, row in zip(shots, rows, strict=True):
+        digests = [picture.digest for picture in shot.pictures if picture.digest]
+        group = next(filter(None, map(by_digest.get, digests)), None)
+        if group is None:
+            groups.append(group := [])
+        group.append((-len(shot.pictures), row, shot))
+        for digest in digests:
+            by_digest.setdefault(digest, group)
+    return [group[0][2] if len(group) == 1 else _one_shot(group) for group in groups]
+
+
+def _one_shot(group: list[tuple[int, int, Shot]]) -> Shot:
+    first, *copies = (shot for *_, shot in sorted(group))
+    return Shot(group[0][2].score, first.pictures, tuple(copies))

@@ -24,7 +24,7 @@ from sightly.errors import SightlyError
 from sightly.images import xmp
 
 
-class Status(Enum):
+class StarState(Enum):
     WRITTEN = "written"
     UP_TO_DATE = "up to date"
     USERS_OWN = "rated by you"
@@ -34,7 +34,7 @@ class Status(Enum):
 class Starred(NamedTuple):
     shot: Shot
     stars: int
-    status: Status
+    status: StarState
     sidecars: Sequence[Path] = ()  # those that were written, or in a dry run would be
     cause: str = ""
 
@@ -73,13 +73,15 @@ def star_shots(
     dry_run: bool = False,
 ) -> Iterator[Starred]:
     """Write each shot's stars as the iterator advances. A shot that fails stops no other."""
-    shots_by_stem = Counter(_stem(shot) for shot in shots)
-    for shot, stars in zip(shots, stars_of([s.score for s in shots], thresholds), strict=True):
+    ranked = zip(shots, stars_of([shot.score for shot in shots], thresholds), strict=True)
+    with_copies = [(each, stars) for shot, stars in ranked for each in (shot, *shot.copies)]
+    shots_by_stem = Counter(_stem(shot) for shot, _ in with_copies)
+    for shot, stars in with_copies:
         try:
             yield _star(shot, stars, program, shots_by_stem[_stem(shot)] > 1, dry_run)
         except (SightlyError, OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or str(error)
-            yield Starred(shot, stars, Status.FAILED, cause=cause)
+            yield Starred(shot, stars, StarState.FAILED, cause=cause)
 
 
 def lightroom_reads_sidecar(shot: Shot) -> bool:
@@ -102,7 +104,7 @@ def _star(shot: Shot, stars: int, program: Program, shares_stem: bool, dry_run: 
     ratings = {sidecar: xmp.rating_in(root) for sidecar, root in roots.items()}
     everywhere = [*ratings.values(), *map(xmp.embedded_rating, pictures)]
     if any(rating.stars != (rating.written or 0) for rating in everywhere):
-        return Starred(shot, stars, Status.USERS_OWN)
+        return Starred(shot, stars, StarState.USERS_OWN)
 
     stale = [
         sidecar
@@ -114,4 +116,4 @@ def _star(shot: Shot, stars: int, program: Program, shares_stem: bool, dry_run: 
     for sidecar in () if dry_run else stale:
         root = roots[sidecar] if sidecar in roots else xmp.empty_sidecar()
         write_properties(sidecar, root, {xmp.RATING: stars, xmp.WRITTEN_RATING: stars})
-    return Starred(shot, stars, Status.WRITTEN if stale else Status.UP_TO_DATE, stale)
+    return Starred(shot, stars, StarState.WRITTEN if stale else StarState.UP_TO_DATE, stale)

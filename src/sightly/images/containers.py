@@ -21,7 +21,9 @@ def read_at(file: BinaryIO, start: int, length: int) -> bytes:
     return file.read(length)
 
 
-def tiff_directories(file: BinaryIO, wanted: Collection[int]) -> Iterator[dict[int, tuple[int, ...]]]:
+def tiff_directories(
+    file: BinaryIO, wanted: Collection[int]
+) -> Iterator[dict[int, tuple[int, ...]]]:
     """The whole-number tags among `wanted`, for each directory and subdirectory."""
     head = read_at(file, 0, 16)
     order = {b"II": "<", b"MM": ">"}[head[:2]]

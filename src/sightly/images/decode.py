@@ -80,6 +80,19 @@ def pixels_of(source: ImageSource, resize: Resize) -> NDArray[np.uint8]:
     return decode(source, resize).pixels
 
 
+def snapshot(source: ImageSource, resize: Resize) -> bytes | Decoded:
+    """A picture in memory as it is now: its file, where decoding that can wait, or its pixels."""
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, Image.Image):
+        from sightly.images.in_memory import undecoded_file
+
+        with _decoding():
+            if data := undecoded_file(source):
+                return data
+    return decode(source, resize)
+
+
 def _resized(source: ImageSource, size: int, resample: str, oversampling: float) -> Decoded:
     with _decoding():
         image, profile, full_size = _upright(source, math.ceil(oversampling * size))

@@ -5,6 +5,7 @@ of the coded picture, with the orientation and any colour profile but sRGB, whic
 """
 
 import base64
+import errno
 import hashlib
 import io
 import os
@@ -21,6 +22,7 @@ from xxhash import xxh3_128
 from sightly.files import open_regular
 from sightly.images.containers import boxes, each_box, picture_extents, read_at, tiff_directories
 from sightly.images.formats import HEAD_BYTES, format_of
+from sightly.images.limits import MAX_BYTES
 
 Parts = Iterator[bytes | memoryview]
 
@@ -31,6 +33,7 @@ _SHAPE_TAGS, _STRIPS, _TILES = (256, 257, 258, _COLOURS, 320), (273, 279), (324,
 _CFA = 32803
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([2-8])')
 _SRGB = (b"sRGB", "sRGB".encode("utf-16-be"))
+_SRGB_GAMMA = (45455).to_bytes(4)
 _PNG_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"cICP")
 _WEBP_CHUNKS = (b"VP8 ", b"VP8L", b"ALPH", b"ANMF")
 _CODED_BOXES = (b"jp2h", b"jp2c", b"jxlc", b"jxlp")
@@ -44,7 +47,7 @@ def picture_digest(source: str | os.PathLike[str] | bytes) -> str:
     """24 letters and digits that are the same for copies of a file, and after its metadata changed.
 
     Raises:
-        OSError: The file cannot be read, or is no regular file.
+        OSError: The file cannot be read, is no regular file, or is too large.
     """
     if isinstance(source, bytes):
         return _digest(io.BytesIO(source))
@@ -59,7 +62,8 @@ def content_digest(path: str | os.PathLike[str]) -> int:
 
 
 def _digest(file: BinaryIO) -> str:
-    size = file.seek(0, os.SEEK_END)
+    if (size := file.seek(0, os.SEEK_END)) > MAX_BYTES:
+        raise OSError(errno.EFBIG, "too large for a picture")
     parts_of = _PARTS.get(format_of(read_at(file, 0, HEAD_BYTES)) or "", _whole)
     digest, length = xxh3_128(), 0
     with suppress(struct.error, LookupError, ValueError, OverflowError, zlib.error):
@@ -131,6 +135,8 @@ def _png(file: BinaryIO, size: int) -> Parts:
         length, name = struct.unpack(">I4s", read_at(file, start, 8))
         if name in _PNG_CHUNKS:
             yield from _span(file, start + 8, start + 8 + length)
+        elif name == b"gAMA" and (gamma := file.read(4)) != _SRGB_GAMMA:
+            yield gamma
         elif name == b"eXIf":
             exif = file.read(min(length, size))
         elif name == b"iCCP":

@@ -25,7 +25,7 @@ def read_image(image: Image.Image, min_side: int | None) -> Stored:
     count_pixels(image.size)
     with _LOCKS[id(image) % len(_LOCKS)]:
         try:
-            if (data := _undecoded_file(image)) is None:
+            if (data := undecoded_file(image)) is None:
                 image.load()
                 stored = described_by(image)
                 return replace(stored, orientation=1) if _was_turned(stored) else stored
@@ -36,7 +36,7 @@ def read_image(image: Image.Image, min_side: int | None) -> Stored:
     return read_file(io.BytesIO(data), len(data), min_side)
 
 
-def _undecoded_file(image: Image.Image) -> bytes | None:
+def undecoded_file(image: Image.Image) -> bytes | None:
     """The bytes behind an image that is fresh from Image.open, if they say more than it does."""
     if not isinstance(image, ImageFile.ImageFile) or not image.tile or image.fp is None:
         return None

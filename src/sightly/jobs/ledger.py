@@ -1,156 +1,318 @@
 """Every row of an output, with the input that it came from, in SQLite.
 
-The ledger is the truth and the output a copy of it, so a run may die at any moment.
+The ledger is the truth and the output a copy of it, so a run may die at any moment. A row leaves
+the output only for a new row of the same path, for its own picture under a new path, or by pruning.
 """
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sightly.sources.work import Input, Status
+from sightly.jobs.work import InputState, Outcome
+from sightly.scores.evidence import SAMPLES, Evidence
+from sightly.scores.stamps import ledger_name
+from sightly.sources.inputs import Input, size_in
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;  -- needs no shared memory, so it works on network drives
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
-CREATE TABLE IF NOT EXISTS chunks (
-    id INTEGER PRIMARY KEY, name BLOB, place BLOB, stamp TEXT, status INTEGER, part BLOB,
-    rows INTEGER, failures INTEGER, lines BLOB
+BEGIN;
+CREATE TABLE IF NOT EXISTS inputs (
+    id INTEGER PRIMARY KEY, name BLOB UNIQUE, place BLOB, stamp TEXT, state INTEGER,
+    pass INTEGER,  -- how often it was read from its start
+    done INTEGER, failures INTEGER,  -- samples, in this pass
+    part BLOB  -- of a shard
 );
-CREATE INDEX IF NOT EXISTS chunks_by_name ON chunks (name);
-CREATE INDEX IF NOT EXISTS chunks_by_place ON chunks (place);
-CREATE INDEX IF NOT EXISTS chunks_by_part ON chunks (part);
-CREATE TABLE IF NOT EXISTS parts (name BLOB PRIMARY KEY, state INTEGER);
-CREATE INDEX IF NOT EXISTS parts_by_state ON parts (state);
-CREATE TABLE IF NOT EXISTS digests (id INTEGER PRIMARY KEY, digest BLOB);
+CREATE INDEX IF NOT EXISTS inputs_by_place ON inputs (place);
+CREATE INDEX IF NOT EXISTS inputs_by_stamp ON inputs (stamp);
+CREATE INDEX IF NOT EXISTS unfinished_shards ON inputs (part) WHERE state = 0;
+CREATE TABLE IF NOT EXISTS rows (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    input INTEGER,  -- null once replaced: the score waits for its picture to turn up elsewhere
+    member BLOB,  -- what follows the input's name in the row's path
+    pass INTEGER, digest TEXT, scored INTEGER,
+    part BLOB,  -- the output's file that holds it
+    line BLOB
+);
+CREATE INDEX IF NOT EXISTS rows_by_input ON rows (input, member, pass);
+CREATE INDEX IF NOT EXISTS rows_by_digest ON rows (digest, member);
+CREATE INDEX IF NOT EXISTS rows_by_part ON rows (part);
+CREATE TABLE IF NOT EXISTS files (part BLOB PRIMARY KEY, outdated INTEGER);
+CREATE INDEX IF NOT EXISTS outdated_files ON files (outdated);
+CREATE TABLE IF NOT EXISTS checksums (part BLOB, checksum BLOB, PRIMARY KEY (part, checksum));
+-- How far this run has searched the copies of a picture for one that is gone.
+CREATE TEMP TABLE searched (digest TEXT, member BLOB, id INTEGER, PRIMARY KEY (digest, member));
+COMMIT;
 """
-# An input is known again if it is spelled as before, or is the same file spelled another way.
-_SAME_INPUT = "(name = :name OR place = :place)"
-_PUBLISHED, _READY, _FILLING = range(3)
+_RELATIVE = r"NOT (CAST(name AS TEXT) GLOB '/*' OR CAST(name AS TEXT) GLOB '*:[/\]*')"
+_HAS_PICTURES = "EXISTS (SELECT 1 FROM rows WHERE input = inputs.id AND (scored OR +digest > ''))"
+_ALIKE_INPUTS = 8
 
 
-class Chunk(NamedTuple):
-    """Consecutive rows of one input, in the part (the output's file) that holds them."""
+class Entry(NamedTuple):
+    """An input as the ledger has it."""
 
-    input: Input
-    status: Status
-    part: str
-    rows: int
+    id: int
+    name: bytes
+    place: bytes
+    stamp: str
+    state: int
+    pass_: int
+    done: int
     failures: int
-    lines: bytes
-
-
-class Progress(NamedTuple):
-    rows: int
-    failures: int
-    finished: bool
+    part: bytes | None
 
 
 class Ledger:
-    def __init__(self, file: Path) -> None:
-        self._db = sqlite3.connect(file, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
-        self.removed = 0  # chunks, since the ledger was opened
+    """`is_gone` tells, of an input's name, whether its file no longer exists."""
+
+    def __init__(self, file: Path, is_gone: Callable[[str], bool]) -> None:
+        self.db = sqlite3.connect(file, check_same_thread=False)
+        self.db.executescript(_SCHEMA)
+        self._is_gone: Callable[[bytes], bool] = lambda name: is_gone(os.fsdecode(name))
+        self.removed = 0  # rows, since the ledger was opened
+        self.begin_run()
+
+    def begin_run(self) -> None:
+        self._last_earlier_row = self._value("SELECT max(id) FROM rows") or 0
+        query = "SELECT 1 FROM rows WHERE digest IS NULL AND member = x'' AND scored"
+        self.lacks_digests = bool(self._value(query))  # pictures from format 1
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     def transaction(self) -> AbstractContextManager[object]:
-        return self._db
+        return self.db
 
-    def progress(self, input: Input) -> Progress:
-        """How far `input`, as it is now, has been scored. A fault is always tried again."""
-        rows = failures = 0
-        finished = faulty = False
-        query = f"SELECT stamp, status, rows, failures FROM chunks WHERE {_SAME_INPUT}"
-        for stamp, status, count, failed in self._db.execute(query, _keys(input)).fetchall():
-            if status == Status.FAULT:
-                faulty = True
-            elif stamp == input.stamp:
-                rows, failures = rows + count, failures + failed
-                finished |= status == Status.DONE
-        return Progress(rows, failures, finished and not faulty)
+    # What is known.
 
-    def add(self, chunk: Chunk) -> bool:
-        """Record `chunk` in place of what it outdates. False if it is there already."""
-        values = {**chunk._asdict(), **_keys(chunk.input), "part": os.fsencode(chunk.part)}
-        outdated = f"{_SAME_INPUT} AND (stamp != :stamp OR status = {Status.FAULT:d})"
-        if chunk.input.is_shard and not chunk.input.stamp:
-            # Out of reach for now, which is no sign that its rows are wrong.
-            outdated = f"{_SAME_INPUT} AND status = {Status.FAULT:d}"
-        query = f"SELECT id, part, lines = :lines AND stamp = :stamp FROM chunks WHERE {outdated}"
-        old = self._db.execute(query, values).fetchall()
-        if chunk.status == Status.FAULT and len(old) == 1 and old[0][2]:
-            return False
-        for id, part, _ in old:
-            self._remove(id, part)
-        self._db.execute(
-            "INSERT INTO chunks VALUES"
-            " (NULL, :name, :place, :stamp, :status, :part, :rows, :failures, :lines)",
-            values,
+    def find(self, input: Input) -> Entry | None:
+        """An input is known again if it is spelled as before, or is that file spelled otherwise."""
+        query = "SELECT * FROM inputs WHERE name = ?1 OR place = ?2 ORDER BY name != ?1 LIMIT 1"
+        found = self.db.execute(query, _names(input)).fetchone()
+        return found and Entry(*found)
+
+    def scored_line(self, digest: str) -> bytes | None:
+        line: bytes | None = self._value(
+            "SELECT line FROM rows WHERE digest = ? AND scored AND id <= ? LIMIT 1",
+            digest,
+            self._last_earlier_row,
         )
-        self._set_state(chunk.part, _FILLING if chunk.status == Status.MORE else _READY)
-        return True
+        return line
 
-    def names(self) -> Iterator[str]:
-        query = "SELECT DISTINCT name FROM chunks"
-        return (os.fsdecode(name) for (name,) in self._db.execute(query))
+    def moved_from(self, input: Input) -> list[Entry]:
+        """Inputs of the same size that are gone, those of the same time first."""
+        size, time, *_ = *input.stamp.split(":"), ""
+        entries: dict[int, Entry] = {}
+        for start in f"{size}:{time}", f"{size}:":
+            query = (
+                f"SELECT * FROM inputs WHERE stamp BETWEEN ?1 AND ?1 || '~' LIMIT {_ALIKE_INPUTS}"
+            )
+            entries |= {row[0]: Entry(*row) for row in self.db.execute(query, [start])}
+        return [entry for entry in entries.values() if self._is_gone(entry.name)]
 
-    def forget(self, name: str) -> None:
-        query = "SELECT id, part FROM chunks WHERE name = ?"
-        for id, part in self._db.execute(query, [os.fsencode(name)]).fetchall():
-            self._remove(id, part)
+    def scored_lines(self, entry: Entry) -> list[tuple[str | None, bytes]]:
+        """With their digests."""
+        query = "SELECT digest, line FROM rows WHERE input = ? AND scored"
+        return self.db.execute(query, [entry.id]).fetchall()
+
+    def samples(self) -> list[tuple[str, Evidence]]:
+        """Some inputs with relative names, from all over the ledger."""
+        query = f"""
+            SELECT name, stamp,
+                (SELECT digest FROM rows WHERE input = some.id AND pass = some.pass ORDER BY id)
+            FROM (SELECT * FROM inputs WHERE {_RELATIVE} AND stamp != ''
+                ORDER BY id * 2654435761 % 4294967296 LIMIT {SAMPLES}) AS some"""
+        found = self.db.execute(query).fetchall()
+        return [(os.fsdecode(name), Evidence(digest, stamp)) for name, stamp, digest in found]
+
+    # Changes.
+
+    def relocate(self, place_of: Callable[[str], str]) -> None:
+        """The folder that relative names start from has moved."""
+        self.db.create_function(
+            "place_of", 1, lambda name: os.fsencode(place_of(os.fsdecode(name)))
+        )
+        self.db.execute(f"UPDATE inputs SET place = place_of(name) WHERE {_RELATIVE}")
+
+    def entry(self, input: Input) -> Entry:
+        """As `find`, but an input that is new gets one."""
+        return self.find(input) or self._new_entry(input)
+
+    def rename(self, entry: Entry, input: Input) -> None:
+        query = "UPDATE inputs SET name = ?, place = ? WHERE id = ?"
+        self.db.execute(query, [*_names(input), entry.id])
+
+    def record(
+        self,
+        outcomes: list[Outcome],
+        encode: Callable[[dict[str, Any]], bytes],
+        part_for: Callable[[Input], str],
+    ) -> list[bytes]:
+        """Take in consecutive outcomes of one input, and return the lines that are new."""
+        input, last = outcomes[0].input, outcomes[-1]
+        entry = self.entry(input)
+        is_unread = last.result and last.result.error and not last.result.digest
+        if is_unread and not input.is_shard and self.scored_lines(entry):
+            return []  # out of reach for now, which is no sign that its score is wrong
+        if outcomes[0].position == 0:
+            entry = entry._replace(pass_=entry.pass_ + 1, failures=0)
+        lines, parts = [], set()
+        for result in (outcome.result for outcome in outcomes if outcome.result):
+            member = os.fsencode((result.path or "")[len(input.name) :])
+            line, digest = encode(result.row()), result.digest
+            if self._replace(entry, member, digest, line):
+                continue
+            donor = digest and self._take_moved(input, entry, member, digest)
+            if input.is_shard and entry.part is None:
+                keeps_name = donor and _file_name(donor.name) == _file_name(entry.name)
+                part = donor.part if donor and keeps_name else os.fsencode(part_for(input))
+                entry = entry._replace(part=part)
+            parts.add(part := entry.part if input.is_shard else os.fsencode(part_for(input)))
+            values = entry.id, member, entry.pass_, digest, result.error is None, part, line
+            self.db.execute("INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+            lines.append(line)
+        if input.is_shard and last.state == InputState.DONE:
+            self._remove("input = ? AND member = x''", entry.id)  # an earlier fault
+        samples = [o for o in outcomes if not input.is_shard or o.state == InputState.MORE]
+        failures = entry.failures + sum(bool(o.result and o.result.error) for o in samples)
+        done = samples[-1].position + 1 if samples else last.position
+        values_now = (*_names(input), input.stamp, last.state, entry.pass_, done, failures)
+        self.db.execute(
+            "REPLACE INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (entry.id, *values_now, entry.part),
+        )
+        for part in parts:
+            self.mark_outdated(os.fsdecode(part or b""))
+        return lines
+
+    def drop_errors(self, is_stale: Callable[[str], bool]) -> None:
+        """Remove the inputs that were never more than an error, if their name `is_stale`."""
+        self._drop(f"state = {InputState.FAULT:d} AND NOT {_HAS_PICTURES}", is_stale)
+
+    def prune(self, is_deleted: Callable[[str], bool]) -> int:
+        """Remove the rows of deleted files and of samples that left their shard, and count them."""
+        before = self.removed
+        self._drop(_HAS_PICTURES, is_deleted)
+        self._remove("pass < (SELECT pass FROM inputs WHERE id = input AND state = 1)")
+        self.db.execute("DELETE FROM rows WHERE input IS NULL")
+        return self.removed - before
+
+    def _drop(self, condition: str, is_dropped: Callable[[str], bool]) -> None:
+        entries = self.db.execute(f"SELECT id, name FROM inputs WHERE {condition}")
+        for id in [id for id, name in entries if is_dropped(os.fsdecode(name))]:
+            self._remove("input = ?", id)
+            self.db.execute("DELETE FROM inputs WHERE id = ?", [id])
+
+    def _new_entry(self, input: Input) -> Entry:
+        values = (*_names(input), "", InputState.MORE, 0, 0, 0, None)
+        cursor = self.db.execute("INSERT INTO inputs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        return Entry(cursor.lastrowid or 0, *values)
+
+    def _replace(self, entry: Entry, member: bytes, digest: str | None, line: bytes) -> bool:
+        """Make way for `line` under its path. True if it stands there already."""
+        query = (
+            "SELECT id, line, scored AND digest != coalesce(?, '') FROM rows"
+            " WHERE input = ? AND member = ? AND pass < ? ORDER BY pass DESC LIMIT 1"
+        )
+        # A key may stand twice in one pass of a shard. The shard's own row may not.
+        values = digest, entry.id, member, entry.pass_ + (not member)
+        if not self._last_earlier_row or not (old := self.db.execute(query, values).fetchone()):
+            return False
+        id, old_line, is_other_picture = old
+        if old_line == line:
+            self.db.execute("UPDATE rows SET pass = ? WHERE id = ?", [entry.pass_, id])
+        else:
+            self._remove("id = ?", id, keep_scores=is_other_picture)
+        return bool(old_line == line)
+
+    def _take_moved(self, input: Input, entry: Entry, member: bytes, digest: str) -> Entry | None:
+        """Remove this picture's row from a file that is gone, and return that file's entry."""
+        if not self._last_earlier_row:
+            return None
+        query = "SELECT id FROM searched WHERE digest = ? AND member = ?"
+        start = searched = self._value(query, digest, member) or 0
+        query = (
+            "SELECT rows.id, inputs.* FROM rows JOIN inputs ON inputs.id = input"
+            " WHERE digest = ? AND member = ? AND rows.id > ? AND rows.id <= ? ORDER BY rows.id"
+        )
+        donor = None
+        for id, *fields in self.db.execute(query, [digest, member, start, self._last_earlier_row]):
+            other = Entry(*fields)
+            if other.id == entry.id or not self._is_gone(other.name):
+                searched = id
+            # Crawls repeat pictures, and a shard that was deleted for room keeps its rows.
+            elif not member or size_in(other.stamp) == size_in(input.stamp):
+                donor = id, other
+                break
+        if searched > start and not member:
+            self.db.execute("REPLACE INTO searched VALUES (?, ?, ?)", [digest, member, searched])
+        if donor is None:
+            return None
+        id, other = donor
+        self._remove("id = ?", id)
+        query = (
+            "UPDATE inputs SET state = 2, done = 0 WHERE id = ?"  # to be read anew if it returns
+        )
+        if not self._value("SELECT 1 FROM rows WHERE input = ? AND member != x''", other.id):
+            self._remove("input = ?", other.id)
+            query = "DELETE FROM inputs WHERE id = ?"
+        self.db.execute(query, [other.id])
+        return other
+
+    def _remove(self, condition: str, *values: object, keep_scores: bool = False) -> None:
+        query = f"SELECT part, count(*) FROM rows WHERE {condition} GROUP BY +part"
+        for part, count in self.db.execute(query, values).fetchall():
+            self.mark_outdated(os.fsdecode(part))
+            self.removed += count
+        change = "UPDATE rows SET input = NULL, part = NULL" if keep_scores else "DELETE FROM rows"
+        self.db.execute(f"{change} WHERE {condition}", values)
+
+    # The files that the user sees.
 
     def lines(self, part: str) -> Iterator[bytes]:
-        query = "SELECT lines FROM chunks WHERE part = ? ORDER BY id"
-        return (lines for (lines,) in self._db.execute(query, [os.fsencode(part)]))
-
-    def part_of(self, input: Input) -> str | None:
-        query = f"SELECT part FROM chunks WHERE {_SAME_INPUT} LIMIT 1"
-        found = self._db.execute(query, _keys(input)).fetchone()
-        return found and os.fsdecode(found[0])
+        query = "SELECT line FROM rows WHERE part = ? ORDER BY id"
+        return (line for (line,) in self.db.execute(query, [os.fsencode(part)]))
 
     def parts(self) -> list[str]:
-        return [os.fsdecode(name) for (name,) in self._db.execute("SELECT name FROM parts")]
+        return [os.fsdecode(part) for (part,) in self.db.execute("SELECT part FROM files")]
 
-    def unpublished_parts(self, *, whole_only: bool) -> list[str]:
-        query = "SELECT name FROM parts WHERE state BETWEEN ? AND ? ORDER BY rowid"
-        states = [_READY, _READY if whole_only else _FILLING]
-        return [os.fsdecode(name) for (name,) in self._db.execute(query, states)]
-
-    def mark_published(self, part: str) -> None:
-        self._set_state(part, _PUBLISHED)
+    def outdated_parts(self, *, whole_only: bool = False) -> list[str]:
+        whole = " AND NOT EXISTS (SELECT 1 FROM inputs WHERE state = 0 AND part = files.part)"
+        query = f"SELECT part FROM files WHERE outdated = 1{whole * whole_only} ORDER BY rowid"
+        return [os.fsdecode(part) for (part,) in self.db.execute(query)]
 
     def mark_outdated(self, part: str) -> None:
-        self._db.execute(
-            "INSERT INTO parts VALUES (:part, :ready)"
-            " ON CONFLICT (name) DO UPDATE SET state = :ready WHERE state < :ready",
-            {"part": os.fsencode(part), "ready": _READY},
+        self.db.execute(
+            "INSERT INTO files VALUES (?, 1)"
+            " ON CONFLICT (part) DO UPDATE SET outdated = 1 WHERE NOT outdated",
+            [os.fsencode(part)],
         )
 
-    def digests(self) -> list[bytes]:
-        """Those of the versions of a single output file that Sightly wrote, oldest first."""
-        return [digest for (digest,) in self._db.execute("SELECT digest FROM digests ORDER BY id")]
+    def mark_published(self, part: str, checksum: bytes) -> None:
+        name = os.fsencode(part)
+        self.db.execute("UPDATE files SET outdated = 0 WHERE part = ?", [name])
+        self.db.execute("DELETE FROM checksums WHERE part = ? AND checksum != ?", [name, checksum])
 
-    def add_digest(self, digest: bytes) -> None:
-        self._db.execute("INSERT INTO digests VALUES (NULL, ?)", [digest])
+    def add_checksum(self, part: str, checksum: bytes) -> None:
+        """Of a version of the file that Sightly wrote, and so may replace."""
+        self.db.execute("REPLACE INTO checksums VALUES (?, ?)", [os.fsencode(part), checksum])
 
-    def _remove(self, id: int, part: bytes) -> None:
-        self._db.execute("DELETE FROM chunks WHERE id = ?", [id])
-        self.mark_outdated(os.fsdecode(part))
-        self.removed += 1
+    def has_checksum(self, part: str, checksum: bytes) -> bool:
+        query = "SELECT 1 FROM checksums WHERE part = ? AND checksum = ?"
+        return bool(self._value(query, os.fsencode(part), checksum))
 
-    def _set_state(self, part: str, state: int) -> None:
-        self._db.execute(
-            "INSERT INTO parts VALUES (:part, :state)"
-            " ON CONFLICT (name) DO UPDATE SET state = :state WHERE state != :state",
-            {"part": os.fsencode(part), "state": state},
-        )
+    def _value(self, query: str, *values: object) -> Any:
+        return (self.db.execute(query, values).fetchone() or [None])[0]
 
 
-def _keys(input: Input) -> dict[str, bytes | str]:
-    name = input.name if input.is_remote else os.path.normpath(input.name)
-    return {"name": os.fsencode(name), "place": os.fsencode(input.place), "stamp": input.stamp}
+def _names(input: Input) -> tuple[bytes, bytes]:
+    return ledger_name(input.name), os.fsencode(input.place)
+
+
+def _file_name(name: bytes) -> bytes:
+    return os.path.basename(name)  # noqa: PTH119

@@ -10,54 +10,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, cast
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from sightly.cores import usable_cores
 from sightly.errors import SightlyError, require_extra
-from sightly.jobs.engines import LocalEngine, Settings
-from sightly.scores.origin import Judge
+from sightly.jobs.engine import LocalEngine, Settings
+from sightly.jobs.local_ray import LOCAL, environment, local_ray
+from sightly.jobs.work import InputState, Outcome, Task
+from sightly.scores.origin import ScorerIdentity
 from sightly.scoring.result import Result
-from sightly.sources.work import Input, Outcome, Status
 
-LOCAL = "local"
 # Ray Data plans a whole data set at once, so the driver's memory is bounded by doing it in waves.
 INPUTS_IN_A_WAVE = 200_000
 PICTURES_IN_A_PARTITION = 256
 TRIES = 3  # of a partition whose worker dies; Ray itself would try for ever
 _CONNECT_SECONDS = 10
-
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-
-
-@contextmanager
-def local_ray(cpus: int | None = None) -> Iterator[Any]:
-    """A Ray on this machine that listens on loopback only and contacts nobody."""
-    with patch.dict(os.environ, _LOOPBACK_ONLY):
-        import ray
-        from ray._private import node, ray_constants
-
-        # Even with the dashboard and usage statistics off, Ray starts an API server that asks
-        # cloud metadata addresses where it is. No option turns that off, so it is not started.
-        with (
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            patch.object(node.Node, "start_api_server"),
-        ):
-            try:
-                yield ray.init(
-                    address=LOCAL,
-                    num_cpus=cpus or usable_cores(),
-                    resources={"TPU": 0},  # a TPU, once found, is looked up at a metadata address
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    _node_ip_address="127.0.0.1",
-                )
-            finally:
-                ray.shutdown()
 
 
 @contextmanager
@@ -90,7 +60,7 @@ def ray_engine(address: str, settings: Settings, workers: int | None) -> Iterato
     cluster = local_ray(cpus) if address == LOCAL else _existing_ray(address)
     # Ray's core logs a false alarm for each actor, and its notices go to standard output.
     log_level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
-    with patch.dict(os.environ, log_level), redirect_stdout(sys.stderr), cluster:
+    with environment(**log_level), redirect_stdout(sys.stderr), cluster:
         from ray.exceptions import RayError
 
         try:
@@ -125,11 +95,11 @@ class RayEngine:
             threads=threads,
         )
         # One worker goes first: it settles the precision, and fails once if all would.
-        self.judge: Judge = ray.get(
-            ray.remote(_judge).options(**self._needs).remote(self._settings)
+        self.identity: ScorerIdentity = ray.get(
+            ray.remote(_identity).options(**self._needs).remote(self._settings)
         )
 
-    def outcomes(self, inputs: Iterable[Input]) -> Iterator[Outcome]:
+    def outcomes(self, tasks: Iterable[Task], isolate: int = 0) -> Iterator[Outcome]:
         import ray.data
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -138,20 +108,19 @@ class RayEngine:
         context.print_on_execution_start = False
         context.execution_options.preserve_order = True
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        inputs = iter(inputs)
-        while wave := list(islice(inputs, INPUTS_IN_A_WAVE)):
-            tasks = [
-                {"number": number, "inputs": pickle.dumps(part)}
+        for wave in _waves(tasks):
+            items = [
+                {"number": number, "tasks": pickle.dumps(part)}
                 for number, part in enumerate(partitions(wave, self._workers))
             ]
             here = NodeAffinitySchedulingStrategy(
                 ray.get_runtime_context().get_node_id(), soft=True
             )
             tries = ray.remote(_Tries).options(num_cpus=0, scheduling_strategy=here).remote()
-            scored = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
+            scored = ray.data.from_items(items, override_num_blocks=len(items)).map(
                 _Worker,
-                fn_constructor_args=(self._settings, self.judge, tries),
-                compute=ray.data.ActorPoolStrategy(size=min(self._workers, len(tasks))),
+                fn_constructor_args=(self._settings, self.identity, tries),
+                compute=ray.data.ActorPoolStrategy(size=min(self._workers, len(items))),
                 **self._needs,
             )
             for block in scored.iter_batches(
@@ -161,20 +130,23 @@ class RayEngine:
                     yield from pickle.loads(outcomes)  # from this run's own workers
 
 
-def partitions(inputs: list[Input], workers: int) -> Iterator[list[Input]]:
+def _waves(tasks: Iterable[Task]) -> Iterator[list[Task]]:
+    wave, weight = [], 0
+    for task in tasks:
+        wave.append(task)
+        if (weight := weight + task.weight) >= INPUTS_IN_A_WAVE:
+            yield wave
+            wave, weight = [], 0
+    if wave:
+        yield wave
+
+
+def partitions(tasks: list[Task], workers: int) -> Iterator[list[Task]]:
     """Each shard alone, and loose pictures in runs short enough to keep every worker busy."""
-    size = min(PICTURES_IN_A_PARTITION, math.ceil(len(inputs) / (4 * workers)))
-    loose: list[Input] = []
-    for input in inputs:
-        if loose and (input.is_shard or len(loose) == size):
-            yield loose
-            loose = []
-        if input.is_shard:
-            yield [input]
-        else:
-            loose.append(input)
-    if loose:
-        yield loose
+    size = min(PICTURES_IN_A_PARTITION, math.ceil(len(tasks) / (4 * workers)))
+    for is_shard, run in groupby(tasks, lambda task: task.input.is_shard):
+        while partition := list(islice(run, 1 if is_shard else size)):
+            yield partition
 
 
 class _Tries:
@@ -187,29 +159,30 @@ class _Tries:
 
 
 class _Worker:
-    def __init__(self, settings: Settings, judge: Judge, tries: Any) -> None:
-        self._engine = LocalEngine(replace(settings, precision=judge.precision))
-        self._judge = judge
-        self._tries = tries
+    def __init__(self, settings: Settings, identity: ScorerIdentity, tries: Any) -> None:
+        self._engine = LocalEngine(replace(settings, precision=identity.precision))
+        self._identity, self._tries = identity, tries
 
-    def __call__(self, task: dict[str, Any]) -> dict[str, bytes]:
+    def __call__(self, item: dict[str, Any]) -> dict[str, bytes]:
         import ray
 
-        if self._engine.judge != self._judge:
+        if self._engine.identity != self._identity:
             raise SightlyError("the workers have different models; install one release on all")
-        inputs = pickle.loads(task["inputs"])
-        if ray.get(self._tries.begin.remote(int(task["number"]))) <= TRIES:
-            outcomes = list(self._engine.outcomes(inputs))
+        tasks = pickle.loads(item["tasks"])
+        if (attempt := ray.get(self._tries.begin.remote(int(item["number"])))) <= TRIES:
+            # A file may have killed the workers before this one.
+            outcomes = list(self._engine.outcomes(tasks, sys.maxsize if attempt == TRIES else 0))
         else:
             cause = f"{TRIES} workers died while scoring this or a file near it"
             outcomes = [
-                Outcome(each, Status.FAULT, Result(each.name, error=cause)) for each in inputs
+                Outcome(input, InputState.FAULT, skip, Result(input.name, error=cause))
+                for input, skip, *_ in tasks
             ]
         return {"outcomes": pickle.dumps(outcomes)}
 
 
-def _judge(settings: Settings) -> Judge:
-    return LocalEngine(settings).judge
+def _identity(settings: Settings) -> ScorerIdentity:
+    return LocalEngine(settings).identity
 
 
 def _cores_for_each_gpu() -> int:

@@ -1,99 +1,124 @@
-"""What every output does so that a killed run can be taken up again."""
+"""An output that a killed run can take up again: a ledger, and a writer of the user's files."""
 
 import os
 import shutil
+import sqlite3
 import threading
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from itertools import groupby, islice
+from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
+from typing import Protocol
+
+import msgspec
+from filelock import FileLock, Timeout
 
 from sightly.errors import SightlyError
-from sightly.jobs.ledger import Chunk, Ledger, Progress
+from sightly.jobs.ledger import Entry, Ledger
+from sightly.jobs.parts import Parts
+from sightly.jobs.publisher import Publisher
+from sightly.jobs.single_file import SingleFile
+from sightly.jobs.target import Target
+from sightly.jobs.upgrade import completed, is_format_1, upgrade
+from sightly.jobs.work import InputState, Outcome, Task
+from sightly.models.folder import built_in_models
 from sightly.names import is_url
-from sightly.scores.columns import Format, Layout
-from sightly.scores.origin import (
-    SAMPLES,
-    Judge,
-    Origin,
-    base_directory,
-    forget_origin,
-    load_origin,
-    state_folder,
-)
-from sightly.sources.storage import Folder
-from sightly.sources.work import Input, Outcome
+from sightly.scores.columns import RowFormat
+from sightly.scores.evidence import base_directory
+from sightly.scores.origin import LEDGER, Origin, ScorerIdentity, forget_origin
+from sightly.scoring.result import Result
+from sightly.sources.inputs import Input, place_of
+from sightly.sources.storage import is_gone
 
-LEDGER = "ledger.sqlite"
 COMMIT_SECONDS = 0.25
-_MAX_PENDING = 10_000  # rows, after which scoring waits for the disk
+MAX_PENDING = 10_000  # rows, after which scoring waits for the disk
+_RUNNING = "running"
 
 
-@dataclass(frozen=True)
-class Destination:
-    path: str
-    format: Format
-    is_folder: bool
+class Writer(Protocol):
+    """Decides which file holds a row, and when files are written."""
+
+    def part_for(self, input: Input) -> str: ...
+
+    def committing(self) -> None:
+        """Called within each transaction that changes rows, at its end."""
+
+    def committed(self, lines: list[bytes]) -> None: ...
+
+    def finish(self, *, whole: bool) -> None:
+        """Bring the files up to date, after a whole run or an interrupted one."""
 
 
-class Output(ABC):
+@contextmanager
+def claim(target: Target, *, resume: bool, overwrite: bool) -> Iterator[Origin | None]:
+    """Keep other runs from `target`, and yield the origin of the rows to keep. Changes nothing."""
+    if not target.state.exists():
+        target.check(resume, overwrite)  # so that a refusal leaves nothing behind
+    target.state.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(target.state / "lock", blocking=False))
+        except Timeout:
+            raise SightlyError(f"another run is writing {target.path}") from None
+        try:
+            yield target.check(resume, overwrite)
+        finally:
+            if not (target.state / LEDGER).exists():
+                shutil.rmtree(target.state, ignore_errors=True)
+
+
+class ResumableOutput:
     """Rows go to the ledger first, and from there to the files that the user sees."""
 
-    def __init__(self, destination: Destination, folder: Folder) -> None:
-        self.destination = destination
-        self.state = state_folder(destination.path, destination.is_folder)
-        self._folder = folder
-        self._earlier: Origin | None = None
-        self._lock = threading.Lock()
-        self._resources = ExitStack()
-
-    @abstractmethod
-    def check(self, resume: bool, overwrite: bool) -> None: ...
-
-    def begin(self, model: str, judge: Judge) -> None:
-        path, earlier = self.destination.path, self._earlier
-        self._layout = Layout(self.destination.format, judge.further_outputs)
-        if earlier is None:
-            self._clear()
-            forget_origin(self.state)
-            for file in self.state.glob(f"{LEDGER}*"):
-                file.unlink()
-        elif earlier.judge.fingerprint != judge.fingerprint:
-            raise SightlyError(
-                f"{path} holds the scores of another model ({earlier.model}, as it was then), "
-                "and scores of two models do not compare; choose another output, or --overwrite"
-            )
-        elif earlier.judge.precision != judge.precision:
-            raise SightlyError(
-                f"{path} was scored at {earlier.judge.precision} and this run would use "
-                f"{judge.precision}; add --precision {earlier.judge.precision}, or --overwrite"
-            )
-        elif earlier.format != self.destination.format:
-            raise SightlyError(f"{path} holds {earlier.format}; add --format {earlier.format}")
-        self._ledger = Ledger(self.state / LEDGER)
-        self._resources.callback(self._ledger.close)
-        self._base = Path.cwd()
-        if earlier is None:
-            Origin.here(self.state, model, judge, self.destination.format).save(self.state)
+    def __init__(
+        self, target: Target, earlier: Origin | None, model: str, scorer: ScorerIdentity
+    ) -> None:
+        state = target.state
+        if earlier:
+            _check_same_scorer(target, earlier, scorer)
         else:
-            samples = list(islice(self._ledger.names(), SAMPLES))
-            self._base = base_directory(self.state, earlier, samples)
-        self._elsewhere = self._base != Path.cwd()
-        self._take_up()
+            _clear(target)
+        self._running, self._is_resumed = state / _RUNNING, earlier is not None
+        self.follows_crash = self._is_resumed and self._running.exists()
+        self._rows = RowFormat(target.format, scorer.further_outputs)
+        self._lock, self._base = threading.Lock(), Path.cwd()
+        self._is_gone = lru_cache(maxsize=1024)(lambda name: is_gone(self._path(name)))
+        self._ledger = ledger = Ledger(state / LEDGER, self._is_gone)
+        try:
+            if is_format_1(ledger):
+                upgrade(ledger, target, self._rows)
+            if earlier:
+                self._base = base_directory(state, earlier, ledger.samples())
+            if earlier and os.fsencode(self._base) != earlier.directory:
+                with ledger.transaction():
+                    ledger.relocate(lambda name: place_of(self._path(name)))
+            Origin.of(state, self._base, model, scorer, target.format).save(state)
+            publisher = Publisher(ledger, target.folder, self._rows, state)
+            self._writer: Writer = (Parts if target.is_folder else SingleFile)(target, publisher)
+        except BaseException:
+            ledger.close()
+            raise
+        self._is_elsewhere = self._base != Path.cwd()
 
-    def plan(self, input: Input) -> tuple[Input, Progress]:
-        """`input` as it is to be named and continued, and what the output already has of it."""
-        if self._elsewhere and not input.is_remote:
+    def plan(self, input: Input, *, portable: bool = False) -> tuple[Task | None, Entry | None]:
+        """What is left to do for `input`, and the entry whose rows stand.
+
+        A `portable` task carries the results that it may recall, for another process.
+        """
+        if self._is_elsewhere and not input.is_remote:
             input = input._replace(name=str(Path(input.name).absolute()))
-        if self._earlier is None:
-            return input, Progress(0, 0, finished=False)
+        if not self._is_resumed:
+            return Task(input), None
         with self._lock:
-            progress = self._ledger.progress(input)
-        return input._replace(skip=progress.rows), progress
+            entry = self._ledger.find(input)
+            if entry and entry.state == InputState.DONE and input.stamp in ("", entry.stamp):
+                return None, entry
+            if entry and input.is_shard and input.stamp and input.stamp == entry.stamp:
+                return self._task(input, entry, entry.done, portable), entry
+            return self._task(input, entry, 0, portable), None
 
     @contextmanager
     def writing(self) -> Iterator[Callable[[Outcome], None]]:
@@ -107,94 +132,131 @@ class Output(ABC):
 
         def write(outcome: Outcome) -> None:
             pending.append(outcome)
-            while len(pending) > _MAX_PENDING and not committer.done():
+            while len(pending) > MAX_PENDING and not committer.done():
                 stop.wait(0.01)
             if committer.done():
                 committer.result()
 
+        self._running.touch()
         with ThreadPoolExecutor(1) as thread:
             committer = thread.submit(keep_committing)
             try:
                 yield write
             finally:
                 stop.set()
+                self._running.unlink()
                 committer.result()
 
-    def drop_deleted(self, is_deleted: Callable[[str], bool]) -> int:
-        """Remove the rows of files that no longer exist, and count those files."""
-        if self._earlier is None:
+    def drop(self, was_found: Callable[[str], bool], *, prune: bool) -> int:
+        """Remove the errors of files that are gone; with `prune`, their scores too. Count rows."""
+
+        def is_stale_error(name: str) -> bool:
+            path = self._path(name)
+            if was_found(path if is_url(path) else place_of(path)):
+                return False
+            return is_gone(path) or Path(path).is_dir()  # a folder that could not be listed
+
+        def is_deleted(name: str) -> bool:
+            path = self._path(name)
+            return is_gone(path) and (is_url(path) or not _looks_unmounted(Path(path)))
+
+        if not self._is_resumed:
             return 0
-        local = (name for name in self._ledger.names() if not is_url(name))
-        gone = [name for name in local if is_deleted(os.path.join(self._base, name))]  # noqa: PTH118
         with self._ledger.transaction():
-            for name in gone:
-                self._ledger.forget(name)
-            self._before_commit()
-        return len(gone)
+            self._ledger.drop_errors(is_stale_error)
+            pruned = self._ledger.prune(is_deleted) if prune else 0
+            self._writer.committing()
+        return pruned
 
-    @abstractmethod
-    def finish(self) -> None:
-        """Bring the user's files up to date, after a whole run or an interrupted one."""
+    def close(self, *, whole: bool) -> None:
+        with closing(self._ledger):
+            self._writer.finish(whole=whole)
 
-    def close(self) -> None:
-        self._resources.close()
-        if not (self.state / LEDGER).exists():
-            shutil.rmtree(self.state, ignore_errors=True)
+    def _path(self, name: str) -> str:
+        return name if is_url(name) else os.path.join(self._base, name)  # noqa: PTH118
+
+    def _task(self, input: Input, entry: Entry | None, skip: int, portable: bool) -> Task:
+        ledger = self._ledger
+        alike = [entry] if entry else []
+        if input.stamp and (portable or ledger.lacks_digests):
+            alike += ledger.moved_from(input)
+        for other in alike if not (input.is_shard or input.is_remote) else ():
+            # Format 1 knew a picture by its size and time alone.
+            is_same = other.stamp == input.stamp.rpartition(":")[0] and entry in (None, other)
+            if is_same and (lines := ledger.scored_lines(other)):
+                ledger.rename(other, input)
+                return Task(input, 0, partial(completed, self._result(lines[0][1]), input.place))
+        if not portable:
+            return Task(input, skip, self._recall)
+        lines = [each for other in alike for each in ledger.scored_lines(other)]
+        known = {digest: self._result(line) for digest, line in lines if digest}
+        return Task(input, skip, known.get, 1 + len(known))
+
+    def _recall(self, digest: str) -> Result | None:
+        with self._lock:
+            line = self._ledger.scored_line(digest)
+        return self._result(line) if line else None
+
+    def _result(self, line: bytes) -> Result:
+        return Result.of_row(msgspec.json.decode(line), self._rows.further_outputs)
 
     def _commit(self, outcomes: list[Outcome]) -> None:
         with self._lock:
+            lines = []
             with self._ledger.transaction():
-                added = [chunk for chunk in self._chunks(outcomes) if self._ledger.add(chunk)]
-                self._before_commit()
-            self._after_commit(added)
+                for _, run in groupby(outcomes, lambda outcome: outcome.input):
+                    lines += self._ledger.record([*run], self._rows.encode, self._writer.part_for)
+                self._writer.committing()
+            self._writer.committed(lines)
 
-    def _origin_to_resume(self) -> Origin:
-        origin = load_origin(self.state)
-        if origin is None or not (self.state / LEDGER).exists():
-            raise SightlyError(
-                f"{self.destination.path} cannot be resumed without {self.state}, which says what "
-                "scored it; choose another output, or --overwrite"
-            )
-        return origin
 
-    def _refuse_existing(self) -> SightlyError:
-        return SightlyError(
-            f"{self.destination.path} exists; add --resume to score only what it lacks, "
-            "or --overwrite to replace it"
+def _check_same_scorer(target: Target, earlier: Origin, scorer: ScorerIdentity) -> None:
+    path, before = target.path, earlier.scorer
+    if before.fingerprint != scorer.fingerprint:
+        names = (m.folder.name for m in built_in_models() if m.fingerprint == before.fingerprint)
+        remedy = next((f"add --model {name}" for name in names), "choose another output")
+        raise SightlyError(
+            f"{path} holds the scores of another model ({earlier.model}, as it was then), "
+            f"and scores of two models do not compare; {remedy}, or --overwrite"
         )
+    if before.precision != scorer.precision:
+        raise SightlyError(
+            f"{path} was scored at {before.precision} and this run would use "
+            f"{scorer.precision}; add --precision {before.precision}, or --overwrite"
+        )
+    same_ranges = before.calibration in (None, scorer.calibration)
+    if scorer.precision == "int8" and not (before.quantiser == scorer.quantiser and same_ranges):
+        raise SightlyError(
+            f"{path} was scored with another int8 quantisation of this model, which gives other "
+            "scores; choose another output, or --overwrite"
+        )
+    if earlier.format != target.format:
+        raise SightlyError(f"{path} holds {earlier.format}; add --format {earlier.format}")
 
-    def _chunks(self, outcomes: list[Outcome]) -> Iterator[Chunk]:
-        for (input, status), group in groupby(outcomes, key=lambda outcome: outcome[:2]):
-            results = [outcome.result for outcome in group if outcome.result]
-            failures = sum(result.error is not None for result in results)
-            lines = b"".join(map(self._layout.line, results))
-            yield Chunk(input, status, self._part_for(input), len(results), failures, lines)
 
-    @contextmanager
-    def _staged(self, part: str) -> Iterator[Path]:
-        staged = self.state / "next"
+def _clear(target: Target) -> None:
+    """Remove the files that Sightly wrote there, and its record of them."""
+    ours = {target.file_name}
+    if target.is_folder and (ours := target.folder.names()):
         try:
-            with staged.open("wb") as file:
-                self._layout.write(self._ledger.lines(part), file)
-                file.flush()
-                os.fsync(file.fileno())
-            yield staged
-        finally:
-            staged.unlink(missing_ok=True)
-        with self._ledger.transaction():
-            self._ledger.mark_published(part)
+            with closing(Ledger(target.state / LEDGER, is_gone)) as ledger:
+                query = (
+                    "SELECT name FROM parts" if is_format_1(ledger) else "SELECT part FROM files"
+                )
+                ours &= {os.fsdecode(name) for (name,) in ledger.db.execute(query)}
+        except sqlite3.DatabaseError as error:
+            raise SightlyError(
+                f"cannot tell which files in {target.path} are Sightly's ({error}); "
+                "choose a new or empty folder"
+            ) from error
+    for name in ours:
+        target.folder.remove(name)
+    forget_origin(target.state)
+    for file in target.state.glob(f"{LEDGER}*"):
+        file.unlink()
 
-    @abstractmethod
-    def _clear(self) -> None: ...
 
-    @abstractmethod
-    def _take_up(self) -> None: ...
-
-    @abstractmethod
-    def _part_for(self, input: Input) -> str: ...
-
-    def _before_commit(self) -> None:
-        return
-
-    @abstractmethod
-    def _after_commit(self, added: list[Chunk]) -> None: ...
+def _looks_unmounted(missing: Path) -> bool:
+    """Whether it lies behind a broken link, or whole folders below one that is now empty."""
+    nearest = next(folder for folder in missing.parents if os.path.lexists(folder))
+    return not nearest.exists() or (nearest != missing.parent and not any(nearest.iterdir()))

@@ -1,99 +1,75 @@
 """A folder of score files as an output."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import chain, count
 from pathlib import Path
 
 from sightly.errors import SightlyError
-from sightly.jobs.ledger import Chunk, Ledger
-from sightly.jobs.output import LEDGER, Destination, Output
-from sightly.scores.origin import (
-    load_origin,
-)
-from sightly.sources.storage import Folder
-from sightly.sources.work import Input, Status
+from sightly.jobs.publisher import EditedFileError, Publisher
+from sightly.jobs.target import Target
+from sightly.sources.inputs import Input
 
 PICTURES_IN_A_PART = 10_000
 
 
-class Parts(Output):
+class Parts:
     """One file for each shard, and for each 10,000 loose pictures. Each appears once whole."""
 
-    def __init__(self, destination: Destination) -> None:
-        super().__init__(destination, Folder(destination.path))
-        self._shard: tuple[Input, str] | None = None
-        self._loose_part = self._loose_part_when_published = ""
-        self._loose_rows = PICTURES_IN_A_PART
-
-    def check(self, resume: bool, overwrite: bool) -> None:
-        files, origin = self._folder.names(), load_origin(self.state)
-        if files and (origin is None or not (self.state / LEDGER).exists()):
-            raise SightlyError(
-                f"{self.destination.path} holds files that Sightly has no record of writing, "
-                f"such as {min(files)}; choose a new or empty folder"
-            )
-        if files and not (resume or overwrite):
-            raise self._refuse_existing()
-        self._earlier = self._origin_to_resume() if resume and origin else None
-
-    def finish(self) -> None:
-        self._loose_part = ""
-        self._publish()
-
-    def _clear(self) -> None:
-        if not (present := self._folder.names()):
-            return
-        try:
-            with closing(Ledger(self.state / LEDGER)) as ledger:
-                ours = present.intersection(ledger.parts())
-        except sqlite3.DatabaseError as error:
-            raise SightlyError(
-                f"cannot tell which files in {self.destination.path} are Sightly's ({error}); "
-                "choose a new or empty folder"
-            ) from error
-        for part in ours:
-            self._folder.remove(part)
-
-    def _take_up(self) -> None:
-        present, parts = self._folder.names(), set(self._ledger.parts())
+    def __init__(self, target: Target, publisher: Publisher) -> None:
+        self._target, self._publisher, self._ledger = target, publisher, publisher.ledger
+        self._loose_part, self._loose_rows = "", PICTURES_IN_A_PART
+        self._edited: set[str] = set()
+        present, parts = publisher.folder.names(), set(self._ledger.parts())
         self._taken = {name.casefold() for name in present | parts}
         with self._ledger.transaction():
             for part in parts - present:
                 self._ledger.mark_outdated(part)
+        self._waiting = set[str]()
 
-    def _part_for(self, input: Input) -> str:
+    def part_for(self, input: Input) -> str:
+        """A shard is asked for once; a loose picture for each new row."""
         if input.is_shard:
-            if self._shard is None or self._shard[0] != input:
-                name = Path(input.place.partition("?")[0] if input.is_remote else input.place)
-                stem = name.stem.removesuffix(".tar").lstrip("._")[:200] or "shard"
-                names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-                self._shard = input, self._ledger.part_of(input) or self._new_part(names)
-            return self._shard[1]
+            name = Path(input.place.partition("?")[0] if input.is_remote else input.place)
+            stem = name.stem.removesuffix(".tar").lstrip("._")[:200] or "shard"
+            return self._new_part(chain([stem], (f"{stem}-{number}" for number in count(2))))
         if self._loose_rows == PICTURES_IN_A_PART:
             self._loose_part = self._new_part(f"pictures-{number:05}" for number in count())
-            self._loose_rows = 0
+            self._loose_rows, self._waiting = 0, set()
         self._loose_rows += 1
         return self._loose_part
 
+    def committing(self) -> None:
+        pass
+
+    def committed(self, lines: list[bytes]) -> None:
+        # A file that is losing rows to moved pictures is not written again for each of them.
+        due = [
+            part
+            for part in self._ledger.outdated_parts(whole_only=True)
+            if part != self._loose_part and part not in self._waiting
+        ]
+        self._publish(due)
+        self._waiting.update(part for part in due if part.startswith("pictures-"))
+
+    def finish(self, *, whole: bool) -> None:
+        self._publish(self._ledger.outdated_parts(whole_only=not whole))
+        if self._edited and whole:
+            raise SightlyError(
+                f"{', '.join(sorted(self._edited)[:5])} in {self._target.path} was changed since "
+                "Sightly wrote it, so its new rows are held back; move it out of the folder, and "
+                "--resume writes it anew"
+            )
+
     def _new_part(self, stems: Iterator[str]) -> str:
-        names = (f"{stem}.{self.destination.format}" for stem in stems)
+        names = (f"{stem}.{self._target.format}" for stem in stems)
         name = next(name for name in names if name.casefold() not in self._taken)
         self._taken.add(name.casefold())
         return name
 
-    def _after_commit(self, added: list[Chunk]) -> None:
-        shard_ended = any(chunk.input.is_shard and chunk.status != Status.MORE for chunk in added)
-        if shard_ended or self._loose_part != self._loose_part_when_published:
-            self._loose_part_when_published = self._loose_part
-            self._publish()
-
-    def _publish(self) -> None:
-        for part in self._ledger.unpublished_parts(whole_only=True):
-            if part != self._loose_part:
-                with self._staged(part) as staged:
-                    if any(self._ledger.lines(part)):
-                        self._folder.put(staged, part)
-                    else:
-                        self._folder.remove(part)
+    def _publish(self, parts: list[str]) -> None:
+        for part in parts:
+            try:
+                if part not in self._edited:
+                    self._publisher.publish(part, part, remove_if_empty=True)
+            except EditedFileError:
+                self._edited.add(part)

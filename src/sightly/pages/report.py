@@ -18,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sightly.errors import SightlyError
+from sightly.errors import ImageError, SightlyError
 from sightly.files import check_target, replacing
+from sightly.images.digest import picture_digest
 from sightly.models.folder import load_model
 from sightly.names import cell_of, path_of, printable
 from sightly.pages.score_bands import sample_bands, threshold_line
@@ -29,10 +30,11 @@ from sightly.ratings.distributions import spread
 from sightly.ratings.scales import bins_of, even_bins, infer_scale
 from sightly.scores.columns import arrow_schema
 from sightly.scores.origin import load_origin, state_folder
-from sightly.scoring.score_files import read_scores
-from sightly.sources.work import Columns
+from sightly.scores.pictures import Picture, Pictures
+from sightly.scores.read import open_scores
+from sightly.sources.inputs import Columns
 
-Made: TypeAlias = Iterable[tuple[str, Thumbnail]]
+Made: TypeAlias = Iterable[tuple[Picture, Thumbnail]]
 
 MOST_BYTES = 29_000_000
 USUAL_PICTURES = 3000
@@ -49,6 +51,7 @@ class Summary:
     failed: int
     shown: int
     unreadable: dict[str, str]  # the shown pictures that got no thumbnail, and why
+    left_out: list[tuple[str, ImageError]]  # those that are gone or changed
 
 
 def write_report(
@@ -64,29 +67,39 @@ def write_report(
 ) -> Summary:
     """`watch` may wrap the thumbnails as they are made, to show progress."""
     check_target(target, overwrite or _is_report(target), scores)
-    table = read_scores(scores)
+    table, records = open_scores(scores)
     if len(table) == 0:
         raise SightlyError(f"{scores} has no rows")
-    page = _describe(table, scores, most_pictures)
+    pictures = Pictures(records, remote, columns)
+    places = _sample(table, most_pictures)
+    sample = list(map(_picture_of, table.take(places).to_pylist()))
+    stale = pictures.stale(sample)
+    # Without thumbnails no picture is needed, so the scores may be those of another machine.
+    left_out = {p: cause for p, cause in stale.items() if thumbnails or os.path.lexists(p.path)}
+    causes = {row: str(left_out[p]) for row, p in zip(places, sample, strict=True) if p in left_out}
+    table = _as_failures(table, causes)
+    places = places[[picture not in left_out for picture in sample]]
+    page = _describe(table, scores, places)
     # Thumbnails get the room that the rest leaves. Only very long paths leave too little.
     while (room := MOST_BYTES - len(_render(page))) < MOST_BYTES / 2 and page["shown"] > 1:
-        page = _describe(table, scores, page["shown"] // 2)
+        page = _describe(table, scores, places := places[::2])
 
     unreadable = {}
     if thumbnails and (paths := page["paths"]):
         budget = room // len(paths) * 3 // 4 - 3  # base64 makes four bytes of three
-        making = make_thumbnails(paths, budget, remote=remote, columns=columns)
+        making = make_thumbnails(paths, budget, pictures)
         made = dict(watch(making, len(set(paths))))
         page["shape"] = usual_shape(made.values())
         for path, picture in zip(paths, page["data"]["pictures"], strict=True):
             if isinstance(thumbnail := made[path], bytes):
                 picture["thumbnail"] = base64.b64encode(thumbnail).decode()
             else:
-                unreadable[path] = thumbnail
+                unreadable[path.path] = thumbnail
                 picture["problem"] = f"No thumbnail: {printable(thumbnail)[:120]}"
     with replacing(target) as partial:
         partial.write_bytes(_render(page))
-    return Summary(page["scored"], page["failed"], page["shown"], unreadable)
+    gone = [(picture.path, cause) for picture, cause in left_out.items()]
+    return Summary(page["scored"], page["failed"], page["shown"], unreadable, gone)
 
 
 def _is_report(path: Path) -> bool:
@@ -109,16 +122,35 @@ def _render(page: dict[str, Any]) -> bytes:
     )
 
 
-def _describe(table: pa.Table, scores: Path, most_pictures: int) -> dict[str, Any]:
+def _sample(table: pa.Table, most: int) -> NDArray[np.intp]:
+    """The rows to show, best first."""
+    values = np.asarray(table["score"], dtype=np.float64)
+    scored = np.flatnonzero(np.isfinite(values))
+    order = scored[np.argsort(-values[scored], kind="stable")][::-1]
+    return order[sample_bands(values[order], most)]
+
+
+def _picture_of(row: dict[str, Any]) -> Picture:
+    return Picture(path_of(row["path"]), row.get("digest"))
+
+
+def _as_failures(table: pa.Table, causes: dict[int, str]) -> pa.Table:
+    mask = np.isin(np.arange(len(table)), list(causes))
+    errors = pa.array([cause for _, cause in sorted(causes.items())], pa.string())
+    for name, cells in ("score", pa.nulls(len(errors), pa.float64())), ("error", errors):
+        column = pc.replace_with_mask(table[name].combine_chunks(), mask, cells)
+        table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
+def _describe(table: pa.Table, scores: Path, places: NDArray[np.intp]) -> dict[str, Any]:
     values = np.asarray(table["score"], dtype=np.float64)
     is_scored = np.isfinite(values)
-    order = np.flatnonzero(is_scored)[np.argsort(-values[is_scored], kind="stable")][::-1]
-    ascending = values[order]
-    shown = table.take(order[sample_bands(ascending, most_pictures)]).to_pylist()
+    ascending, shown = np.sort(values[is_scored]), table.take(places).to_pylist()
     bins = _bins(scores, ascending, shown)
     width = bins[-1] - bins[0]
     decimals = max(0, 2 - round(math.log10(width / 9)))
-    outputs = [name for name in table.column_names if name not in arrow_schema(()).names]
+    outputs = [name for name in table.column_names if name not in arrow_schema().names]
     counted = all(len(row.get("distribution") or ()) == len(bins) for row in shown)
     if counted:
         shares = [row["distribution"] for row in shown]
@@ -137,7 +169,7 @@ def _describe(table: pa.Table, scores: Path, most_pictures: int) -> dict[str, An
         "facts": facts,
         "sketched": not counted,
         "shape": usual_shape([]),
-        "paths": [path_of(row["path"]) for row in shown],
+        "paths": list(map(_picture_of, shown)),
         **_failures(table.select(["path", "error"]).filter(~is_scored)),
         "data": {
             "bins": bins,
@@ -159,7 +191,7 @@ def _bins(
         beside_run = Path(os.fsdecode(origin.directory), origin.model)
         with suppress(SightlyError, OSError):
             model = load_model(beside_run if beside_run.is_dir() else origin.model)
-            if model.fingerprint == origin.judge.fingerprint:
+            if model.fingerprint == origin.scorer.fingerprint:
                 return model.manifest.outputs[0].bins
     if len(ascending) == 0:
         return bins_of(BUILT_IN_SCALE)
@@ -177,6 +209,7 @@ def _picture(row: dict[str, Any], shares: list[float], outputs: list[str]) -> di
         "path": os.fsencode(path).decode(errors="backslashreplace"),
         # Whole, since the browser saves the label file wherever it likes.
         "file": file and cell_of(str(file)),
+        "digest": file and (row.get("digest") or _digest(file)),
         "original": file.as_uri() if file and file.suffix.lower() in _BROWSER_SUFFIXES else None,
         "score": row["score"],
         "std": _finite(row["std"]),
@@ -186,6 +219,12 @@ def _picture(row: dict[str, Any], shares: list[float], outputs: list[str]) -> di
         "lot": zlib.crc32(row["path"].encode()),
         "problem": "",
     }
+
+
+def _digest(file: Path) -> str | None:
+    with suppress(OSError):
+        return picture_digest(file)
+    return None
 
 
 def _failures(failed: pa.Table) -> dict[str, Any]:

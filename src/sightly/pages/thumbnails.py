@@ -9,8 +9,7 @@ from PIL import Image
 
 from sightly.errors import ImageError
 from sightly.images.decode import ImageSource, open_picture
-from sightly.scores.pictures import Sources
-from sightly.sources.work import Columns
+from sightly.scores.pictures import Picture, Pictures
 
 Thumbnail: TypeAlias = bytes | str  # a WebP file, or why there is none
 
@@ -20,12 +19,11 @@ _QUALITY = 68
 
 
 def make_thumbnails(
-    paths: Sequence[str], budget: int, *, remote: bool, columns: Columns
-) -> Iterator[tuple[str, Thumbnail]]:
-    """One for each distinct path, in any order. Each shard is read once."""
-    sources = Sources(remote, columns)
-    for path, made in sources.map(lambda _, picture: _shrink(picture, budget), paths):
-        yield path, str(made) if isinstance(made, ImageError) else made
+    wanted: Sequence[Picture], budget: int, pictures: Pictures
+) -> Iterator[tuple[Picture, Thumbnail]]:
+    """One for each distinct picture, in any order. Each shard is read once."""
+    for picture, made in pictures.map(lambda _, sample: _shrink(sample.picture, budget), wanted):
+        yield picture, str(made) if isinstance(made, ImageError) else made
 
 
 def usual_shape(thumbnails: Iterable[Thumbnail]) -> float:

@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,42 +11,39 @@ from sightly.files import cache_folder, replacing
 from sightly.names import is_url
 from sightly.scores.columns import Format
 
-if TYPE_CHECKING:
-    from sightly.scoring.scorer import Scorer
-
-FORMAT_VERSION = 1
-SAMPLES = 64  # paths that are looked for, to tell which folder they start from
+FORMAT_VERSION = 2
+LEDGER = "ledger.sqlite"
 _FILE = "run.json"
 
 
-class Judge(msgspec.Struct, frozen=True):
+class ScorerIdentity(msgspec.Struct, frozen=True):
     """All that decides a picture's row."""
 
     fingerprint: str
     precision: str
     further_outputs: tuple[str, ...]
-
-    @classmethod
-    def of(cls, scorer: "Scorer") -> "Judge":
-        return cls(scorer.model.fingerprint, scorer.precision, tuple(scorer.further_outputs))
+    # For int8: the version of its arithmetic, which was 4 for format 1, and its ranges' digest.
+    quantiser: int = 4
+    calibration: str | None = None
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     model: str  # as the user named it
-    judge: Judge
+    scorer: ScorerIdentity = msgspec.field(name="judge")
     format: Format
-    # The working directory, which relative paths start from, as file-system bytes.
+    # The folder that relative paths start from, as file-system bytes.
     directory: bytes
     directory_from_state: bytes
 
     @classmethod
-    def here(cls, state: Path, model: str, judge: Judge, format: Format) -> "Origin":
-        directory = Path.cwd()
+    def of(
+        cls, state: Path, directory: Path, model: str, scorer: ScorerIdentity, format: Format
+    ) -> "Origin":
         shares_drive = directory.drive == state.drive
         return cls(
             model=os.fsencode(model).decode(errors="replace"),
-            judge=judge,
+            scorer=scorer,
             format=format,
             directory=os.fsencode(directory),
             directory_from_state=os.fsencode(
@@ -86,21 +81,3 @@ def load_origin(state: Path) -> Origin | None:
 
 def forget_origin(state: Path) -> None:
     (state / _FILE).unlink(missing_ok=True)
-
-
-def base_directory(state: Path, origin: Origin | None, samples: Sequence[str]) -> Path:
-    """The folder that a score file's relative paths, such as `samples`, start from.
-
-    It is where the run started, unless the pictures are no longer there: the score file may have
-    been moved with them, or without.
-    """
-    candidates = [Path.cwd(), state.parent]
-    if origin:
-        moved_along = (state / os.fsdecode(origin.directory_from_state)).resolve()
-        candidates[:0] = [moved_along, Path(os.fsdecode(origin.directory))]
-    files = {*samples, *(name.rpartition("#")[0] for name in samples)} - {""}  # a row's shard
-
-    def found_in(base: Path) -> bool:
-        return any(os.path.lexists(base / name) for name in files if not Path(name).is_absolute())
-
-    return next(filter(found_in, candidates), candidates[0])

@@ -8,16 +8,15 @@ from typing import Any
 import pyarrow as pa
 
 from sightly.errors import SightlyError
-from sightly.jobs.outcomes import named
 from sightly.names import is_url, path_of
-from sightly.scores.columns import arrow_schema
+from sightly.scores.columns import PICTURE_COLUMNS, arrow_schema
 from sightly.scoring.scorer import Named, Scorer
-from sightly.sources.shards import content_of
 from sightly.sources.storage import fetch
+from sightly.sources.tables import content_of
 
 
 class ScoreBatches:
-    """Adds the columns of a result row, but for `path`, to each batch.
+    """Adds the scores, `error` and `distribution` to each batch.
 
     `column` holds encoded pictures, arrays, paths or URLs. The new columns' names begin with
     `prefix`. A batch may be a dict of arrays, a pandas frame or an Arrow table, and comes back as
@@ -40,7 +39,10 @@ class ScoreBatches:
         self._scorer = Scorer(
             model, device=device, precision=precision, encoder=encoder, threads=threads
         )
-        self._fields = list(arrow_schema(self._scorer.further_outputs))[1:]
+        outputs = self._scorer.further_outputs
+        # Not the picture's own columns: data sets often have a width, a height and a key already.
+        left_out = {"path", *PICTURE_COLUMNS} - set(outputs)
+        self._fields = [field for field in arrow_schema(outputs) if field.name not in left_out]
 
     def __call__(self, batch: Any) -> Any:
         is_arrow = isinstance(batch, pa.Table)
@@ -84,7 +86,7 @@ def _tensors(chunk: pa.Array) -> Any:
 def _picture(cell: Any) -> Named:
     if isinstance(cell, str | os.PathLike):
         path = path_of(os.fspath(cell))
-        return named(path, fetch(path) if is_url(path) else path)
+        return Named(path, fetch(path) if is_url(path) else path)
     if hasattr(cell, "__array_interface__") and not isinstance(cell, bytes | float):
         return Named("", cell)
-    return named("", content_of(cell))
+    return Named("", content_of(cell))

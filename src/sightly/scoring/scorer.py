@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import count, islice, takewhile
 from pathlib import Path
@@ -15,24 +17,34 @@ from sightly.backends.choice import cpu_precision, open_network
 from sightly.backends.onnx_runtime import CpuNetwork
 from sightly.cores import usable_cores
 from sightly.errors import ImageError, SightlyError
-from sightly.images.decode import ImageSource, pixels_of
+from sightly.images.decode import Decoded, ImageSource, Resize, decode, pixels_of, snapshot
+from sightly.images.digest import picture_digest
 from sightly.models.folder import load_model
-from sightly.ordered import ordered_map
+from sightly.ordered import ordered_map, until_failure
 from sightly.scoring.result import Result
 
 
 class Named(NamedTuple):
-    """A picture with the `path` of its row. A callable fetches it, on a worker thread."""
+    """A picture with the `path` of its row. The functions are called on a worker thread."""
 
-    path: str
-    source: ImageSource | Callable[[], ImageSource]
+    path: str | None
+    source: ImageSource | Decoded | ImageError | Callable[[], ImageSource]
+    recall: Callable[[str], Result | None] | None = None  # an earlier result, by digest
+    decode: Callable[[ImageSource, Resize], Decoded] = decode
 
 
 class Scorer:
     """Predicts how people would rate pictures. One instance may serve many threads.
 
-    `model` is "default", "fast" or a model folder. `encoder` is a folder with the encoder's
-    weights, for a machine that cannot reach the hub.
+    Args:
+        model: "default", "fast" or a model folder.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        precision: "auto", "int8", "fp32", "fp16" or "bf16".
+        encoder: A folder with the encoder's weights, for a machine that cannot reach the hub.
+        threads: The cores to use; by default, all that the process may.
+
+    Raises:
+        SightlyError: The model, its weights or the device cannot be had.
     """
 
     def __init__(
@@ -54,6 +66,7 @@ class Scorer:
         self._encoder_folder = None if encoder is None else Path(encoder)
         self._network = open_network(self.model, device, precision, self._encoder_folder)
         self.precision = self._network.precision
+        self._resize = manifest.encoder.preprocessing
         self._bin_values = [np.array(output.bins) for output in manifest.outputs]
         self._quantiles = np.array(manifest.reference.quantiles)
         self._percentiles = np.linspace(0, 100, len(self._quantiles))
@@ -64,7 +77,14 @@ class Scorer:
         return self._network.batch_size
 
     def score(self, source: ImageSource | Named) -> Result:
-        """Score a path, bytes, a PIL image or an array, on all cores. Raises `ImageError`."""
+        """Score one picture, on all cores.
+
+        Args:
+            source: A path, a file's bytes, a PIL image or an array.
+
+        Raises:
+            ImageError: The picture cannot be read.
+        """
         (result,) = self.score_batch([source], self.threads)
         if result.error is not None:
             raise ImageError(f"{result.path}: {result.error}" if result.path else result.error)
@@ -73,7 +93,13 @@ class Scorer:
     def score_many(self, sources: Iterable[ImageSource | Named]) -> Iterator[Result]:
         """One result for each source, lazily and in order. A failure has an `error`.
 
-        `sources` is read a few batches ahead of the results, on the calling thread.
+        Args:
+            sources: Pictures as for `score`. They are read a few batches ahead of the results, on
+                the calling thread, and each is taken as it is when it is yielded. If the iterable
+                raises, the results before that come first.
+
+        Raises:
+            TypeError: `sources` is one picture.
         """
         if isinstance(sources, str | bytes | os.PathLike):
             raise TypeError("score_many takes an iterable of pictures; for one, use score")
@@ -82,31 +108,34 @@ class Scorer:
         def score_while_wanted(batch: list[ImageSource | Named]) -> list[Result]:
             return self.score_batch(takewhile(lambda _: not abandoned.is_set(), batch))
 
-        batches = ordered_map(
-            score_while_wanted, self._batches(iter(sources)), self.threads, 3, abandoned
-        )
+        steady = sources if isinstance(sources, list | tuple) else map(self._snapshot, sources)
+        batches = ordered_map(score_while_wanted, self._batches(steady), self.threads, 3, abandoned)
         return (result for batch in batches for result in batch)
 
     def score_batch(self, sources: Iterable[ImageSource | Named], threads: int = 1) -> list[Result]:
         """Decode on the calling thread and score at once, for callers with their own threads."""
-        paths: list[str | None] = []
-        results: dict[int, Result] = {}
-        decoded: dict[int, NDArray[np.uint8]] = {}
+        results: list[Result] = []
+        waiting: dict[int, NDArray[np.uint8]] = {}
         for index, source in enumerate(sources):
-            paths.append(_path(source))
-            try:
-                decoded[index] = self._pixels(source)
-            except (ImageError, OSError, MemoryError) as error:
-                results[index] = self._failure(paths[index], str(error) or type(error).__name__)
-        if decoded:
-            outputs = self._network.predict(np.stack(list(decoded.values())), threads)
-            for index, *distributions in zip(decoded, *outputs, strict=True):
-                results[index] = self._result(paths[index], distributions)
-        return [results[index] for index in range(len(paths))]
+            result, pixels = self._prepare(_named(source))
+            results.append(result)
+            if pixels is not None:
+                waiting[index] = pixels
+        if waiting:
+            outputs = self._network.predict(np.stack(list(waiting.values())), threads)
+            for index, *distributions in zip(waiting, *outputs, strict=True):
+                results[index] = self._scored(results[index], distributions)
+        return results
 
     def attention(self, source: ImageSource) -> tuple[Result, NDArray[np.float32]]:
-        """The result, and where the queries looked: (cross-attentions, queries, grid, grid)."""
-        return self.score(source), self._cpu_network.attention(self._pixels(source), self.threads)
+        """The result, and where the queries looked: (cross-attentions, queries, grid, grid).
+
+        Raises:
+            ImageError: The picture cannot be read.
+            SightlyError: The model has no queries that read the picture's patches.
+        """
+        result = self.score(source)
+        return result, self._cpu_network.attention(pixels_of(source, self._resize), self.threads)
 
     @cached_property
     def _cpu_network(self) -> CpuNetwork:
@@ -115,45 +144,71 @@ class Scorer:
         return CpuNetwork(self.model, cpu_precision(self.model, "auto"), self._encoder_folder)
 
     def _batches(
-        self, sources: Iterator[ImageSource | Named]
+        self, sources: Iterable[ImageSource | Named]
     ) -> Iterator[list[ImageSource | Named]]:
+        failure: list[Exception] = []
+        sources = until_failure(sources, failure)
         for number in count():
             # They start small, so that a short job too is decoded on every core.
             size = min(self.batch_size, (1 + number // self.threads) ** 2)
             if not (batch := list(islice(sources, size))):
-                return
+                break
             yield batch
+        if failure:
+            raise failure[0]
 
-    def _pixels(self, item: ImageSource | Named) -> NDArray[np.uint8]:
-        source = item.source if isinstance(item, Named) else item
-        picture = source() if callable(source) else source
-        return pixels_of(picture, self.model.manifest.encoder.preprocessing)
+    def _snapshot(self, item: ImageSource | Named) -> Named:
+        """An iterator may move an image to its next frame, close it, or fill an array anew."""
+        named = _named(item)
+        source = named.source
+        if isinstance(source, str | os.PathLike | bytes | Decoded | ImageError) or callable(source):
+            return named
+        try:
+            return named._replace(source=snapshot(source, self._resize))
+        except ImageError as error:
+            return named._replace(source=error)
 
-    def _result(self, path: str | None, distributions: Sequence[NDArray[np.float32]]) -> Result:
-        means = [
-            shares @ bins for shares, bins in zip(distributions, self._bin_values, strict=True)
-        ]
+    def _prepare(self, named: Named) -> tuple[Result, NDArray[np.uint8] | None]:
+        """A result that lacks only its scores, and the pixels for them; or a finished result."""
+        outputs, digest = dict.fromkeys(self.further_outputs), None
+        try:
+            source = named.source() if callable(named.source) else named.source
+            if isinstance(source, ImageError):
+                raise source
+            if isinstance(source, str | os.PathLike | bytes):
+                with suppress(OSError, ValueError):  # decoding names the cause
+                    digest = picture_digest(source)
+            if digest and named.recall and (earlier := named.recall(digest)):
+                return replace(earlier, path=named.path), None
+            decoded = source if isinstance(source, Decoded) else named.decode(source, self._resize)
+        except (ImageError, OSError, MemoryError) as error:
+            cause = str(error) or type(error).__name__
+            return Result(named.path, outputs=outputs, error=cause, digest=digest), None
+        pixels, width, height = decoded
+        return Result(
+            named.path, outputs=outputs, digest=digest, width=width, height=height
+        ), pixels
+
+    def _scored(self, result: Result, distributions: Sequence[NDArray[np.float32]]) -> Result:
+        means = [each @ bins for each, bins in zip(distributions, self._bin_values, strict=True)]
         if not np.isfinite(means).all():
-            return self._failure(path, f"the model overflowed in {self.precision}; use fp32")
+            return replace(result, error=f"the model overflowed in {self.precision}; use fp32")
         score, *further = means
         variance = distributions[0] @ (self._bin_values[0] - score) ** 2
-        return Result(
-            path,
+        return replace(
+            result,
             score=_rounded(score),
             std=_rounded(variance**0.5),
             percentile=round(float(np.interp(score, self._quantiles, self._percentiles)), 2),
-            distribution=tuple(round(share, 6) for share in distributions[0].tolist()),
+            distribution=tuple(round(each, 6) for each in distributions[0].tolist()),
             outputs=dict(zip(self.further_outputs, map(_rounded, further), strict=True)),
         )
 
-    def _failure(self, path: str | None, cause: str) -> Result:
-        return Result(path, outputs=dict.fromkeys(self.further_outputs), error=cause)
 
-
-def _path(source: ImageSource | Named) -> str | None:
+def _named(source: ImageSource | Named) -> Named:
     if isinstance(source, Named):
-        return source.path
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        return source
+    return Named(os.fspath(source) if isinstance(source, str | os.PathLike) else None, source)
 
 
 def _rounded(value: float) -> float:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -11,6 +10,7 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.datastructures import UploadFile
 
+from sightly import __version__
 from sightly.errors import ImageError
 from sightly.pages.templates import asset, template
 from sightly.scoring.scorer import Named, Scorer
@@ -34,7 +34,7 @@ def create_app(scorer: Scorer, limits: Limits, token: str | None = None) -> Fast
     app = FastAPIOffline(
         title="Sightly",
         summary="Predicts how people would rate a picture.",
-        version=version("sightly"),
+        version=__version__,
         redoc_url=None,
         lifespan=lifespan,
         # FastAPI would otherwise export traces wherever the environment's variables point.
@@ -85,8 +85,4 @@ def create_app(scorer: Scorer, limits: Limits, token: str | None = None) -> Fast
 def _named(part: UploadFile | str) -> Named:
     if isinstance(part, UploadFile):
         return Named(part.filename or "", part.file.read)
-
-    def refuse() -> bytes:
-        raise ImageError("not an upload: paths and URLs are not read")
-
-    return Named(part[:200], refuse)
+    return Named(part[:200], ImageError("not an upload: paths and URLs are not read"))

@@ -18,6 +18,9 @@ class Row(BaseModel):
     percentile: float | None = Field(description="0 to 100, among the model's reference pictures.")
     error: str | None = Field(description="Why there is no score.")
     distribution: list[float] | None = Field(description="The share of votes in each bin.")
+    digest: str | None = Field(description="The same for the same picture, whatever its metadata.")
+    width: int | None = Field(description="In pixels, upright.")
+    height: int | None
 
 
 class Scores(BaseModel):

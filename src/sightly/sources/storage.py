@@ -1,16 +1,23 @@
 """Files in object storage, or anywhere else that fsspec reaches."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from sightly.errors import ImageError, SightlyError
+from sightly.files import open_regular
 from sightly.images.limits import MAX_BYTES, check_file_size
 from sightly.names import is_url
 
+Answer = TypeVar("Answer")
+
 REQUESTS_AT_ONCE = 16
+_BUSY, _ABSENT = (429, 500, 502, 503, 504), (404, 410)
+_BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)
 _READ_AHEAD_BYTES = 8 << 20
 # The first that a store reports tells one version of a file from the next.
 _VERSION_FIELDS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified")
@@ -39,10 +46,44 @@ def reaching(url: str) -> Iterator[None]:
 
 def open_file(place: str) -> BinaryIO:
     if not is_url(place):
-        return Path(place).open("rb", buffering=1 << 20)
+        return open_regular(place, buffering=1 << 20)
     files, path = file_system(place)
-    with reaching(place):
-        return cast(BinaryIO, files.open(path, "rb", block_size=_READ_AHEAD_BYTES))
+    opening = partial(files.open, path, "rb", block_size=_READ_AHEAD_BYTES)
+    return cast(BinaryIO, _patiently(place, opening))
+
+
+def remote_stamp(url: str) -> str:
+    """Raises FileNotFoundError only where the store says that there is no such file."""
+    files, path = file_system(url)
+    return stamp_of(_patiently(url, partial(files.info, path)))
+
+
+def is_gone(place: str) -> bool:
+    """Whether no file is there. An error of the drive or the store proves nothing."""
+    try:
+        remote_stamp(place) if is_url(place) else Path(place).lstat()
+    except (OSError, SightlyError) as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
+def _patiently(url: str, request: Callable[[], Answer]) -> Answer:
+    """Backs off while a web server says that it is busy. Object stores' own clients do so too."""
+    pauses = iter(_BACKOFF_SECONDS)
+    while True:
+        try:
+            with reaching(url):
+                return request()
+        except OSError as error:
+            # Over HTTP, fsspec calls every failure a missing file, and keeps the true cause.
+            cause = error.__cause__
+            status = getattr(cause, "status", None)
+            if status in _BUSY and (pause := next(pauses, None)):
+                time.sleep(pause)
+            elif url.startswith("http") and cause and status not in _ABSENT:
+                raise OSError(f"cannot reach {url}: {cause}") from None
+            else:
+                raise
 
 
 def stamp_of(details: Mapping[str, Any]) -> str:
@@ -50,12 +91,18 @@ def stamp_of(details: Mapping[str, Any]) -> str:
     return f"{details.get('size')}:{version}"
 
 
-def fetch(url: str) -> bytes | ImageError:
+def fetch(place: str) -> bytes | ImageError:
     """A picture's bytes, or why there are none."""
-    try:
-        with reaching(url), open_file(url) as file:
+
+    def read() -> bytes:
+        with open_file(place) as file:
             check_file_size(getattr(file, "size", None) or 1)
-            return file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1) if is_url(place) else file.read()
+
+    try:
+        if not is_url(place):
+            check_file_size(Path(place).stat().st_size)
+        return _patiently(place, read)
     except (OSError, SightlyError) as error:
         return ImageError(cause_of(error))
 
@@ -93,6 +140,13 @@ class Folder:
             return Path(self._path, name).exists()
         with reaching(self._url):
             return bool(self._files.exists(f"{self._path}/{name}"))
+
+    def open(self, name: str) -> BinaryIO:
+        return open_file(
+            self._files.unstrip_protocol(f"{self._path}/{name}")
+            if self._url
+            else str(Path(self._path, name))
+        )
 
     def put(self, staged: Path, name: str) -> None:
         if self._url:

@@ -54,45 +54,64 @@ def kind_passed_over(name: str, head: bytes | None = None) -> str | None:
     return _kind_by_name(base) or (None if _is_picture(base, head) else OTHER_FILE)
 
 
+def gets_row(name: str, file: str | None, passed_over: Counter[str]) -> bool:
+    """Whether `name`, as for `kind_passed_over`, may be a picture. If not, it is counted.
+
+    The local `file`, if there is one, is looked into where its extension is unfamiliar.
+    """
+    kind = kind_passed_over(name)
+    if kind == OTHER_FILE and file and not _kind_by_name(name) and _may_be_picture(file):
+        return True
+    if kind:
+        passed_over[kind] += 1
+    return not kind
+
+
 def find_pictures(
-    paths: Iterable[str | os.PathLike[str]],
-    passed_over: Counter[str] | None = None,
-    ignored: Collection[str] = (),
+    paths: Iterable[str | os.PathLike[str]], passed_over: Counter[str] | None = None
 ) -> Iterator[str]:
     """Yield each of `paths` that is no folder, and the pictures below each that is, by name.
 
     Whatever may hide a picture, such as a folder that cannot be listed or a broken link, is
-    yielded too: opening it gives its row the cause. The real paths in `ignored` are neither
-    searched nor counted.
+    yielded too: opening it gives its row the cause.
     """
     passed_over = Counter() if passed_over is None else passed_over
     for path in (os.fspath(path) for path in paths):
         if os.path.isdir(path):  # noqa: PTH112 (never raises)
-            yield from _walk(path, passed_over, ignored)
+            files = walk(path, passed_over)
+            yield from (file for file in files if gets_row(Path(file).name, file, passed_over))
         else:
             yield path
 
 
-def _walk(root: str, passed_over: Counter[str], ignored: Collection[str]) -> Iterator[str]:
+def walk(
+    root: str,
+    passed_over: Counter[str],
+    ignored: Collection[str] = (),
+    *,
+    follow_links: bool = True,
+) -> Iterator[str]:
+    """The files below `root` by name, and each folder that cannot be listed.
+
+    System folders are counted in `passed_over`. The real paths in `ignored` are left out.
+    """
     # The real places being walked. Only links add to them, so memory follows the largest folder.
     covered = {Path(root).resolve()}
     pending = [(root, True)]
     while pending:
         folder, is_start = pending.pop()
         try:
+            if not (is_start or follow_links) and Path(folder).is_symlink():
+                continue
             if not is_start and not _claim(Path(folder), covered):
                 passed_over[REPEATED_FOLDER] += 1
                 continue
-            files, folders = _list(folder, passed_over, ignored)
+            files, folders = _list(folder or os.curdir, passed_over, ignored)
         except OSError:
             yield folder
             continue
         prefix = os.path.join(folder, "")  # noqa: PTH118 (keeps the user's spelling)
-        for name in files:
-            if _is_picture(name, None) or _may_be_picture(prefix + name):
-                yield prefix + name
-            else:
-                passed_over[OTHER_FILE] += 1
+        yield from (prefix + name for name in files)
         pending.extend((prefix + name, False) for name in reversed(folders))
 
 
@@ -123,13 +142,12 @@ def _list(
             except OSError:
                 is_folder = False
             if is_folder and (
-                _is_system_folder(entry.name) or entry.path.endswith(_PHOTOS_PREVIEWS)
+                _is_system_folder(entry.name)
+                or entry.path.replace(os.sep, "/").endswith(_PHOTOS_PREVIEWS)
             ):
                 passed_over[SYSTEM_FOLDER] += 1
             elif is_folder:
                 folders.append(entry.name)
-            elif kind := _kind_by_name(entry.name):
-                passed_over[kind] += 1
             else:
                 files.append(entry.name)
     files.sort()
@@ -158,7 +176,7 @@ def _may_be_picture(path: str) -> bool:
         if not file.is_file():
             # A link to a drive that is not mounted may stand for a whole folder of pictures.
             file.stat()
-            return False
+            return file.is_dir()
         with file.open("rb", buffering=0) as content:
             return format_of(content.read(HEAD_BYTES)) is not None
     except OSError as error:

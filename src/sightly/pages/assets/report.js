@@ -19,9 +19,18 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-// Ratings are kept by the picture's full path, so they outlive this report too.
+// Ratings are kept by the picture's digest, so they outlive this report and follow a moved file.
 
-const storageKey = (picture) => `sightly.rating.v1:${picture.file}`;
+const storageKey = (picture) => `sightly.rating.v2:${picture.digest}`;
+
+// Version 1 kept them by path. Each goes, once, to the picture that is first seen there.
+function upgradeRating(storage, picture) {
+  const [old, mark] = ["v1", "upgraded"].map((kind) => `sightly.rating.${kind}:${picture.file}`);
+  const rating = storage.getItem(old);
+  if (!rating || storage.getItem(mark) === rating) return;
+  storage.setItem(storageKey(picture), rating);
+  storage.setItem(mark, rating);
+}
 
 function withStorage(action) {
   try {
@@ -34,7 +43,10 @@ function withStorage(action) {
 function loadRatings() {
   withStorage((storage) => {
     for (const picture of pictures) {
-      picture.rating = picture.file ? Number(storage.getItem(storageKey(picture))) : 0;
+      if (picture.digest) upgradeRating(storage, picture);
+    }
+    for (const picture of pictures) {
+      picture.rating = picture.digest ? Number(storage.getItem(storageKey(picture))) : 0;
     }
   });
   for (const picture of pictures) drawStars(picture.card, picture);
@@ -42,8 +54,8 @@ function loadRatings() {
 }
 
 function rate(picture, rating) {
-  if (!picture.file) return;
-  for (const same of pictures.filter(({ file }) => file === picture.file)) {
+  if (!picture.digest) return;
+  for (const same of pictures.filter(({ digest }) => digest === picture.digest)) {
     same.rating = rating;
     drawStars(same.card, same);
   }
@@ -63,8 +75,8 @@ function drawRatedCount() {
 function downloadRatings() {
   const rows = pictures
     .filter((picture) => picture.rating)
-    .map((picture) => `"${picture.file.replaceAll('"', '""')}",${picture.rating}\n`);
-  const href = URL.createObjectURL(new Blob(["image,score\n", ...rows], { type: "text/csv" }));
+    .map((picture) => `"${picture.file.replaceAll('"', '""')}",${picture.rating},${picture.digest}\n`);
+  const href = URL.createObjectURL(new Blob(["image,score,digest\n", ...rows], { type: "text/csv" }));
   element("a", { href, download: "ratings.csv" }).click();
 }
 
@@ -86,7 +98,7 @@ function addStars(host, pictureOf) {
 
 function drawStars(host, picture) {
   const stars = $(".stars", host);
-  stars.hidden = !picture.file;
+  stars.hidden = !picture.digest;
   [...stars.children].forEach((star, place) => {
     star.classList.toggle("on", place < picture.rating);
     star.ariaPressed = place + 1 === picture.rating;
@@ -136,7 +148,7 @@ function view(picture) {
     ...facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]),
   );
   $(".path", viewer).textContent = picture.path;
-  $("#your-rating").textContent = picture.file ? "Your rating" : "Only files on disk can be rated.";
+  $("#your-rating").textContent = picture.digest ? "Your rating" : "Only files on disk can be rated.";
   if (picture.original) {
     // Where the file is still in its place, it is sharper than the thumbnail.
     const original = element("img", { alt: "", src: picture.original });

@@ -3,71 +3,42 @@
 import sys
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self, TextIO
 
+from sightly.jobs.tally import Tally
 from sightly.names import printable
+from sightly.scores.columns import Format, RowFormat
+from sightly.scores.origin import ScorerIdentity
 from sightly.scoring.result import Result
-from sightly.sources.work import Outcome, Status
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-_FAILURES_SHOWN = 5
 _BAR_AFTER_SECONDS = 1.0  # a shorter run needs no bar, and is spared importing one
 _LOG_EVERY_SECONDS = 60.0
 
 
-@dataclass
-class Tally:
-    scored: int = 0
-    failed: int = 0
-    inputs: int = 0  # pictures and shards finished by this run
-    kept: int = 0  # rows that an earlier run wrote
-    kept_failures: int = 0
-    kept_inputs: int = 0
-    dropped: int = 0
-    passed_over: Counter[str] = field(default_factory=Counter)
-    first_failures: list[Result] = field(default_factory=list)
+def counts(tally: Tally) -> str:
+    failed = f" ({tally.kept_failures:,} of them failed)" if tally.kept_failures else ""
+    others = {
+        "failed": tally.failed,
+        f"kept from before{failed}": tally.kept,
+        "inputs out of reach keep their rows": tally.out_of_reach,
+        "pruned": tally.pruned,
+    }
+    notes = (f", {count:,} {what}" for what, count in others.items() if count)
+    return f"{tally.scored:,} scored{''.join(notes)}"
 
-    @property
-    def has_failures(self) -> bool:
-        return self.failed + self.kept_failures > 0
 
-    def add(self, outcome: Outcome) -> None:
-        self.inputs += outcome.status != Status.MORE
-        if outcome.result and outcome.result.error is None:
-            self.scored += 1
-        elif outcome.result:
-            self.failed += 1
-            if self.failed <= _FAILURES_SHOWN:
-                self.first_failures.append(outcome.result)
-
-    def counts(self) -> str:
-        counts = [f"{self.scored:,} scored"]
-        if self.failed:
-            counts.append(f"{self.failed:,} failed")
-        if self.kept:
-            failed = f" ({self.kept_failures:,} of them failed)" if self.kept_failures else ""
-            counts.append(f"{self.kept:,} kept from before{failed}")
-        if self.dropped:
-            counts.append(f"{self.dropped:,} removed because the file is gone")
-        return ", ".join(counts)
-
-    def passed_over_note(self) -> str:
-        kinds = [f"{kind}: {count:,}" for kind, count in (+self.passed_over).most_common()]
-        return f"Passed over: {'; '.join(kinds)}." if kinds else ""
-
-    def summary(self, output: str | None) -> str:
-        shown = self.first_failures if output else []
-        lines = [f"{result.path}: {result.error}" for result in shown]
-        if shown and self.failed > len(shown):
-            lines.append(f"and {self.failed - len(shown):,} more: see the error column")
-        lines.append(self.counts() + (f"; the rows are in {output}" if output else "."))
-        return "\n".join(map(printable, filter(None, [*lines, self.passed_over_note()])))
+def summary(tally: Tally, output: str | None) -> str:
+    shown = tally.first_failures if output else []
+    lines = [f"{result.path}: {result.error}" for result in shown]
+    if shown and tally.failed > len(shown):
+        lines.append(f"and {tally.failed - len(shown):,} more: see the error column")
+    lines.append(counts(tally) + (f"; the rows are in {output}" if output else "."))
+    return "\n".join(map(printable, filter(None, [*lines, tally.passed_over_note()])))
 
 
 class Table:
@@ -108,15 +79,19 @@ class Display:
             self._stop.set()
 
     def __enter__(self) -> Self:
-        self._thread.start()
         return self
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+        self._thread.start()
 
     def __exit__(self, *_: object) -> None:
         self.hide()
 
     def hide(self) -> None:
         self._stop.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def print(self, line: str, terminal: TextIO) -> None:
         """Print above the bar."""
@@ -130,7 +105,7 @@ class Display:
 
     def _status(self) -> str:
         rate = (self._tally.scored + self._tally.failed) / (time.monotonic() - self._started)
-        return f"{self._tally.counts()}, {rate:,.1f}/s"
+        return f"{counts(self._tally)}, {rate:,.1f}/s"
 
     def _log(self) -> None:
         while not self._stop.wait(_LOG_EVERY_SECONDS):
@@ -164,9 +139,33 @@ class Display:
             bar.start()
         try:
             while not self._stop.wait(0.2):
-                done = self._tally.inputs + self._tally.kept_inputs
-                status = self._status()
+                done, status = self._tally.inputs, self._status()
                 bar.update(task, total=self._total, completed=done, description=status)
                 bar.refresh()
         finally:
             bar.stop()
+
+
+class Printer:
+    """Rows on standard output: a table on a terminal, unless a format is asked for."""
+
+    def __init__(self, format: Format | None, display: Display) -> None:
+        self._format, self._display, self._stdout = format, display, sys.stdout
+        self._is_table = format is None and sys.stdout.isatty()
+
+    def start(self, scorer: ScorerIdentity) -> None:
+        self._table = Table(scorer.further_outputs)
+        self._rows = RowFormat(self._format or "csv", scorer.further_outputs)
+        if self._is_table:
+            self._display.print(self._table.header, self._stdout)
+            return
+        if self._stdout.isatty():
+            self._display.hide()
+        self._stdout.buffer.write(self._rows.header)
+
+    def print(self, result: Result) -> None:
+        if self._is_table:
+            self._display.print(self._table.line(result), self._stdout)
+        else:
+            self._stdout.buffer.write(self._rows.text(self._rows.encode(result.row())))
+            self._stdout.buffer.flush()

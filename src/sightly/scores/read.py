@@ -1,0 +1,148 @@
+"""Reads score files, as `sightly score` wrote them or as a spreadsheet saved them again."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+import pyarrow.parquet
+
+from sightly.errors import SightlyError
+from sightly.names import cell_of, is_url, path_of
+from sightly.scores.columns import FORMULA, PICTURE_COLUMNS, arrow_schema, format_of
+from sightly.scores.evidence import SAMPLES, Evidence, base_directory
+from sightly.scores.origin import load_origin, state_folder
+from sightly.scores.pictures import Record, split_path
+from sightly.scores.stamps import Stamps
+from sightly.sheets import read_sheet, read_text
+
+_FIXED = arrow_schema()
+_ABSOLUTE = r"^(/|\\\\|[A-Za-z]:[/\\]|\w+://)"
+
+
+class ScoreFile(NamedTuple):
+    table: pa.Table
+    records: list[Record]  # for `Pictures`
+
+
+def read_scores(path: str | os.PathLike[str]) -> pa.Table:
+    """The rows of a score file, or of a folder of them, with null for an empty cell.
+
+    The columns are `path`, `score`, `std`, `percentile`, the model's further outputs, `error`
+    and, where the file has them, `distribution`, `digest`, `width`, `height` and `key`. Relative
+    paths are made to lead from the working directory; `path_of` opens them.
+
+    Raises:
+        SightlyError: It is no score file, or a damaged one.
+        OSError: It cannot be read.
+    """
+    return open_scores(path).table
+
+
+def open_scores(path: str | os.PathLike[str]) -> ScoreFile:
+    """As `read_scores`, with what is kept beside the file."""
+    if is_url(os.fspath(path)):
+        raise SightlyError(f"copy {path} to this machine first")
+    path = Path(path)
+    files = [path]
+    if path.is_dir():
+        files = sorted(file for file in path.glob("[!._]*") if format_of(file.name))
+        if not files:
+            raise SightlyError(f"{path} holds no .csv, .jsonl or .parquet score files")
+    table = pa.concat_tables(map(_read_file, files), promote_options="default")
+    state = state_folder(str(path), path.is_dir())
+    if not path.is_dir() and not state.exists():  # one part of an output folder?
+        state = state.with_name(".sightly")
+    return _from_here(table, state)
+
+
+def _read_file(file: Path) -> pa.Table:
+    readers = {"parquet": _read_parquet, "jsonl": _read_jsonl}
+    try:
+        table = readers.get(format_of(file.name) or "csv", _read_delimited)(file)
+        return _conform(table, file)
+    except pa.ArrowException as error:
+        raise SightlyError(f"{file} is not a whole score file: {error}") from error
+
+
+def _read_parquet(file: Path) -> pa.Table:
+    with file.open("rb") as content:
+        return pa.parquet.ParquetFile(content).read()
+
+
+def _read_jsonl(file: Path) -> pa.Table:
+    if not (lines := read_text(file).encode()):
+        return _FIXED.empty_table()
+    options = pa.json.ParseOptions(
+        explicit_schema=pa.schema([_FIXED.field("path"), *_texts(lines)])
+    )
+    return pa.json.read_json(pa.BufferReader(lines), parse_options=options)
+
+
+def _texts(lines: bytes) -> list[pa.Field]:
+    """Left to guess, Arrow would read a key that looks like a date as one."""
+    return [_FIXED.field("key")] if b'"key"' in lines[:4096] else []
+
+
+def _read_delimited(file: Path) -> pa.Table:
+    sheet = read_sheet(file, key=["path"])
+    columns = {"path": sheet.column("path"), "score": sheet.numbers("score")}
+    for name in sheet.names:
+        if name in ("error", "digest"):
+            columns[name] = pc.utf8_trim_whitespace(sheet.column(name))
+        elif name == "key":
+            columns[name] = pc.replace_substring_regex(sheet.column(name), f"^'({FORMULA})", r"\1")
+        elif name in ("std", "percentile", "quality", "width", "height"):
+            columns[name] = sheet.numbers(name)
+        elif name and name not in _FIXED.names:
+            with suppress(SightlyError):  # a column of notes, not an output of the model
+                columns[name] = sheet.numbers(name)
+    if (nameless := pc.index(columns["path"], "").as_py()) >= 0:
+        raise SightlyError(f"{sheet.where(nameless)}: the path is empty")
+    return pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
+
+
+def _conform(table: pa.Table, file: Path) -> pa.Table:
+    names = table.column_names
+    if "path" not in names or "score" not in names or table["path"].null_count:
+        raise SightlyError(f"{file} is no score file: each row needs a path and a score column")
+    numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_null)
+    further = tuple(
+        field.name
+        for field in table.schema
+        if field.name not in _FIXED.names
+        and (field.name == "quality" or any(test(field.type) for test in numeric))
+    )
+    columns = {
+        field.name: table[field.name].cast(field.type, safe=False)
+        if field.name in names
+        else pa.nulls(len(table), field.type)
+        for field in arrow_schema(further)
+        if field.name in names or field.name not in ("distribution", *PICTURE_COLUMNS)
+    }
+    for name in columns.keys() & {"error", "digest", "key"}:
+        columns[name] = pc.if_else(pc.equal(columns[name], ""), None, columns[name])
+    return pa.table(columns)
+
+
+def _from_here(table: pa.Table, state: Path) -> ScoreFile:
+    stamps, cells = Stamps(state), table["path"]
+    relative = pc.indices_nonzero(pc.invert(pc.match_substring_regex(cells, _ABSOLUTE)))
+    samples = []
+    for row in table.take(relative[:: len(relative) // SAMPLES + 1]).to_pylist():
+        (file, member), digest = split_path(path_of(row["path"])), row.get("digest")
+        samples.append(
+            (file, Evidence(None if member else digest, stamps.of(file, member, digest)))
+        )
+    base = base_directory(state, load_origin(state), samples)
+    if base == Path.cwd():
+        return ScoreFile(table, [Record("", stamps)])
+    moved = [
+        cell if is_url(path := path_of(cell)) else cell_of(os.path.join(base, path))  # noqa: PTH118
+        for cell in cells.to_pylist()
+    ]
+    table = table.set_column(0, "path", pa.array(moved, pa.string()))
+    return ScoreFile(table, [Record(os.path.join(base, ""), stamps)])  # noqa: PTH118
