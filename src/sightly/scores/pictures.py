@@ -42,6 +42,7 @@ class Record(NamedTuple):
 
     prefix: str  # that was put before its relative paths
     stamps: Stamps
+    names_only: bool = False  # it has no digests, and none of its files is on this machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,8 @@ class Pictures:
         here are let pass: they name a sample, wherever it is now.
         """
         stale: dict[Picture, ImageError] = {}
+        if self.records and all(record.names_only for record in self.records):
+            return stale
         unsure, stamp_now = [], lru_cache(maxsize=4096)(local_stamp)
         for picture in pictures:
             file, member = split_path(picture.path)
@@ -121,7 +124,7 @@ class Pictures:
         return all(self.is_unchanged(each, local_stamp(file, "picture")) for each in wanted)
 
     def _stamp(self, file: str, member: str, digest: str | None) -> str:
-        for prefix, stamps in self.records:
+        for prefix, stamps, _ in self.records:
             for name in dict.fromkeys((file.removeprefix(prefix), file)):
                 if stamp := stamps.of(name, member, digest):
                     return stamp

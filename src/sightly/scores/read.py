@@ -137,12 +137,15 @@ def _from_here(table: pa.Table, state: Path) -> ScoreFile:
         samples.append(
             (file, Evidence(None if member else digest, stamps.of(file, member, digest)))
         )
-    base = base_directory(state, load_origin(state), samples)
-    if base == Path.cwd():
-        return ScoreFile(table, [Record("", stamps)])
-    moved = [
-        cell if is_url(path := path_of(cell)) else cell_of(os.path.join(base, path))  # noqa: PTH118
-        for cell in cells.to_pylist()
-    ]
-    table = table.set_column(0, "path", pa.array(moved, pa.string()))
-    return ScoreFile(table, [Record(os.path.join(base, ""), stamps)])  # noqa: PTH118
+    base = base_directory(state, origin := load_origin(state), samples)
+    prefix = "" if base == Path.cwd() else os.path.join(base, "")  # noqa: PTH118
+    if prefix:
+        moved = [
+            cell if is_url(path := path_of(cell)) else cell_of(os.path.join(base, path))  # noqa: PTH118
+            for cell in cells.to_pylist()
+        ]
+        table = table.set_column(0, "path", cells := pa.array(moved, pa.string()))
+    some = (path_of(cells[row].as_py()) for row in range(0, len(cells), len(cells) // SAMPLES + 1))
+    is_known = "digest" in table.column_names or origin is not None
+    names_only = not is_known and not any(os.path.lexists(split_path(path)[0]) for path in some)
+    return ScoreFile(table, [Record(prefix, stamps, names_only)])
