@@ -1,8 +1,8 @@
 """How often the sharp frame of a burst is picked, and whether equally sharp frames are let be.
 
-    python benchmarks/bursts.py [DATA] [--rounds 1] [--seed 0]
+    python benchmarks/bursts.py [DATA] [--rounds 5] [--seed 0]
 
-DATA holds camera/ and full-size/. Every frame is a full-size photo that is shifted, tilted,
+DATA holds camera/ and full-size/. Every frame is a full-size photo that is shifted,
 re-exposed, given noise and saved as JPEG. A burst has one sharp frame and one with each fault. The
 faulty frames are given the higher scores, so a burst counts only if all of them are found softer.
 The settings were chosen with other seeds than the default.
@@ -17,7 +17,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from sightly.curate.sharpness import clearly_softer, detail_of
+from sightly.curate.grouping import Grouping
+from sightly.curate.sharpness import detail_of, softness
+from sightly.curate.sketch import sketch_of
+from sightly.images.capture import Capture
 from sightly.images.decode import open_picture
 
 # Each subject's left, top, right and bottom, as shares of the photo.
@@ -88,7 +91,7 @@ def bursts(data, rounds, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", default=Path("../shared/data"))
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     right, count, seconds, frames = Counter(), 0, 0, 0
@@ -99,11 +102,15 @@ def main():
         count += 1
 
         def softer(*faults, details=details):
-            return clearly_softer([details[fault] for fault in faults])
+            return [each > 0 for each in softness([details[fault] for fault in faults])]
 
         faults = ["blurred", "shaken", "subject blurred", "subject shaken"]
         faults.insert(count % 5, "sharp")
+        grouping = Grouping()
+        for file in burst.values():
+            grouping.add(sketch_of(file), Capture())
         outcomes = {
+            "the frames form one burst, without capture times": len(grouping.groups()) == 1,
             "the sharp frame is picked": softer(*faults) == [each != "sharp" for each in faults],
             "a sharp subject beats a sharp background": (
                 softer("subject blurred", "background blurred") == [True, False]

@@ -1,4 +1,4 @@
-"""Makes the README's pictures, docs/images/report.jpg and docs/images/explain.jpg.
+"""Makes the README's pictures, report.jpg, cull.jpg and explain.jpg in docs/images.
 
     python docs/make_screenshots.py DATA
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from PIL import Image, ImageFilter
 from playwright.sync_api import sync_playwright
 
 # fmt: off
@@ -64,6 +65,31 @@ def main():
         page = browser.new_page(viewport={"width": 1500, "height": 1195}, color_scheme="dark")
         page.goto((folder / "report.html").as_uri(), wait_until="networkidle")
         page.screenshot(path=options.to / "report.jpg", quality=85)
+
+        make_shoot(folder, shoot := folder / "summer")
+        page = browser.new_page(viewport={"width": 1500, "height": 945}, color_scheme="dark")
+        command = [sys.executable, "-m", "sightly", "cull", shoot, "--model", options.model]
+        with subprocess.Popen([*command, "--no-browser"], stderr=subprocess.PIPE) as cull:
+            try:
+                page.goto(cull.stderr.readline().decode().split()[-1])
+                page.wait_for_selector(".card")
+                page.wait_for_selector("#progress", state="hidden", timeout=300_000)
+                for key in ("Home", "p", "4", "k", "x", "ArrowRight", "p", "3"):
+                    page.keyboard.press(key)
+                page.wait_for_timeout(3000)
+                page.screenshot(path=options.to / "cull.jpg", quality=85)
+            finally:
+                cull.terminate()
+
+
+def make_shoot(photos, shoot):
+    """Every third photo becomes a burst, in which all frames but one are softened."""
+    shoot.mkdir()
+    for number, name in enumerate(UNSPLASH):
+        photo = Image.open(photos / f"{name}.webp").crop((0, 40, 288, 248))
+        for frame in range(1 if number % 3 != 2 else 3 + number % 5):
+            softened = photo.filter(ImageFilter.GaussianBlur(frame and 1 + frame / 4))
+            softened.save(shoot / f"IMG_{4100 + 10 * number + frame}.jpg", quality=95)
 
 
 if __name__ == "__main__":

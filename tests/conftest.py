@@ -1,13 +1,16 @@
+import io
 import json
 import os
 import signal
 import tarfile
 from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import ExifTags, Image, ImageDraw
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -41,6 +44,43 @@ def tiny_model(tiny_encoder):
     manifest["encoder"]["source"] = str(tiny_encoder)
     path.write_text(json.dumps(manifest))
     return path.parent
+
+
+@pytest.fixture(scope="session")
+def photo():
+    def photo(seed, size=(720, 480)):
+        """Overlapping discs of every size, which have the edges and spectrum of a photo."""
+        random = np.random.default_rng(seed)
+        tint = random.integers(50, 200, 3)
+        picture = Image.new("RGB", size, tuple(tint))
+        draw = ImageDraw.Draw(picture)
+        for radius in np.geomspace(size[0] / 5, 4, 250):
+            colour = tint + random.integers(-50, 50) + random.integers(-12, 12, 3)
+            draw.circle(tuple(random.random(2) * size), radius, tuple(colour.clip(0, 255)))
+        return picture
+
+    return photo
+
+
+@pytest.fixture(scope="session")
+def jpeg():
+    def jpeg(picture, second=None, camera="One", **tags):
+        """As a camera saves it, `second` seconds after ten o'clock."""
+        exif, file = Image.Exif(), io.BytesIO()
+        if second is not None:
+            exif[ExifTags.Base.Model] = camera
+            taken = datetime(2026, 6, 6, 10) + timedelta(seconds=second)
+            exif.get_ifd(ExifTags.IFD.Exif).update(
+                {
+                    ExifTags.Base.DateTimeOriginal: f"{taken:%Y:%m:%d %H:%M:%S}",
+                    ExifTags.Base.SubsecTimeOriginal: f"{taken:%f}"[:2],
+                    **{ExifTags.Base[name]: value for name, value in tags.items()},
+                }
+            )
+        picture.save(file, "JPEG", quality=90, exif=exif)
+        return file.getvalue()
+
+    return jpeg
 
 
 def make_tiny_encoder(folder):

@@ -3,9 +3,13 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 from scipy.ndimage import uniform_filter1d
 
-from sightly.curate.sharpness import clearly_softer, detail_of
+from sightly.curate.sharpness import detail_of, softness
 
 SIZE = (1200, 800)
+
+
+def clearly_softer(frames):
+    return [each > 0 for each in softness(frames)]
 
 
 def blurred(picture):
@@ -56,8 +60,9 @@ def test_a_subject_is_followed_as_it_moves(photo):
     assert clearly_softer([frame(250, shaken), frame(400), frame(560, blurred)]) == [1, 0, 1]
 
 
-def test_shifts_noise_and_exposure_make_no_frame_softer(photo):
-    scene = photo(4, SIZE)
+@pytest.mark.parametrize("seed", [4, 5, 7])
+def test_shifts_noise_and_exposure_make_no_frame_softer(photo, seed):
+    scene = photo(seed, SIZE)
     frames = [taken(scene), taken(scene, 23, noise=8), taken(scene, 50, gain=0.7)]
     assert clearly_softer(frames) == [False] * 3
 

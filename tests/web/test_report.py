@@ -43,7 +43,7 @@ def thumbnail_of(picture):
 @given(st.lists(st.integers(100, 1000), min_size=1), st.sampled_from([1, 100, 1000, 1e5]))
 def test_the_slider_counts_exactly(whole, divisor):
     scores = np.sort(np.divide(whole, divisor))
-    line = threshold_line(scores, 900 / divisor)
+    line = threshold_line(scores, 900 / divisor, scores)
     typed = [float(f"{level:.{line['decimals']}f}") for level in line["levels"]]
     assert line["kept"] == (scores >= np.array(typed)[:, None]).sum(axis=1).tolist()
     assert (line["kept"][0], line["kept"][-1]) == (len(scores), 0)

@@ -2,8 +2,10 @@ import json
 import os
 
 import pytest
+from PIL import ImageFilter
 from playwright.sync_api import expect
 
+from sightly.images.digest import picture_digest
 from sightly.names import cell_of
 from sightly.pages.report import write_report
 from sightly.ratings.read import read_ratings
@@ -106,6 +108,7 @@ def test_a_rating_follows_its_picture_and_not_its_name(page, open_report, tmp_pa
     # As a report of format 1 kept it.
     page.evaluate("key => localStorage.setItem(key, 2)", f"sightly.rating.v1:{tmp_path}/b.jpg")
     page.reload()
+    page.keyboard.press("ArrowRight")
     page.keyboard.press("5")
     open_report(["moved.jpg", "also.jpg", "a.jpg", "b.jpg"])
     rated = {"moved.jpg": 5, "also.jpg": 2}
@@ -115,6 +118,7 @@ def test_a_rating_follows_its_picture_and_not_its_name(page, open_report, tmp_pa
 def test_a_key_rates_nothing_that_was_scrolled_out_of_sight(page, open_report):
     page.set_viewport_size({"width": 600, "height": 500})
     open_report()
+    page.keyboard.press("5")  # the first card is below the window, and is only brought into it
     page.keyboard.press("5")
     page.evaluate("scrollTo(0, document.body.scrollHeight)")
     page.locator(".card").last.hover()
@@ -156,3 +160,67 @@ def test_dark_mode_and_a_phones_width(page, open_report):
     page.set_viewport_size({"width": 360, "height": 700})
     expect(page.locator("body")).to_have_css("background-color", "rgb(19, 20, 22)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_key_rates_nothing_that_is_not_outlined(page, open_report):
+    open_report()
+    page.keyboard.press("5")
+    first = page.locator(".card").first
+    for lose_the_outline in (page.reload, page.locator("#threshold").focus):
+        lose_the_outline()
+        page.keyboard.press("1")
+        expect(first).to_be_focused()
+        expect(first.locator(".stars .on")).to_have_count(5)
+
+
+def test_the_view_outlives_a_reload_and_the_keys_come_back(page, open_report):
+    open_report()
+    slide_to(page, 6)
+    page.select_option("#sort", "Worst first")
+    expect(page.locator(".card").first).to_be_focused()
+    page.reload()
+    expect(page.locator("#level")).to_have_text("6.00")
+    expect(page.locator(".card .file").first).to_have_text("p11.jpg")
+    page.keyboard.press("/")
+    page.keyboard.type("p3\n")
+    expect(page.locator(".card")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#viewer")).to_be_visible()
+    page.go_back()
+    expect(page.locator("#viewer")).to_be_hidden()
+    expect(page.locator(".card")).to_be_focused()
+
+
+@pytest.mark.parametrize("has_digests", [True, False])
+def test_a_new_sample_keeps_earlier_ratings(page, open_report, tmp_path, has_digests):
+    open_report()
+    for key in "123451234512":
+        page.keyboard.press(key)
+    ratings, scores = download_ratings(page, tmp_path), tmp_path / "scores.jsonl"
+    rows = [json.loads(line) for line in scores.read_text().splitlines()[1:]]
+    for row in rows if has_digests else ():
+        row["digest"] = picture_digest(row["path"])
+    scores.write_text("\n".join(map(json.dumps, rows)))
+    write_report(scores, tmp_path / "report.html", most_pictures=4)
+    page.reload()
+    expect(page.locator(".card")).to_have_count(4)
+    assert download_ratings(page, tmp_path) == ratings
+    assert len(ratings) == 12
+
+
+def test_pairs_count_as_for_select_and_bursts_are_marked(page, photo, jpeg, tmp_path):
+    sharp, soft = photo(0), photo(0).filter(ImageFilter.GaussianBlur(2))
+    files = {"a.jpg": jpeg(soft, 0), "b.jpg": jpeg(sharp, 0.2), "b.nef": jpeg(sharp, 0.2)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    rows = [f"{tmp_path / name},{9 - place}," for place, name in enumerate(files)]
+    failures = [f"{n}.jpg,,{'rare' if n == 1500 else 'common'}" for n in range(2000)]
+    (tmp_path / "scores.csv").write_text("\n".join(["path,score,error", *rows, *failures]))
+    write_report(tmp_path / "scores.csv", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    slide_to(page, 7)
+    expect(page.locator(".line h2")).to_contain_text("2 shots kept")
+    expect(page.locator(".card .badge")).to_have_text(["softer", *["sharpest of 2"] * 2])
+    page.select_option("#show", "distinct")
+    expect(page.locator(".card .file")).to_have_text(["b.jpg", "b.nef"])
+    expect(page.locator("#failures td").nth(1)).to_have_text("rare")

@@ -16,6 +16,7 @@ from sightly.names import printable
 
 COMMANDS = (
     "score",
+    "cull",
     "report",
     "select",
     "stars",

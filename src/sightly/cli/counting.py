@@ -1,12 +1,20 @@
-"""A progress bar for work of a known size."""
+"""Shows how far a command is."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
 Item = TypeVar("Item")
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """Yields a function that says, on a terminal, what is being done."""
+    with Console(stderr=True).status("") as status:
+        yield status.update
 
 
 def counting(items: Iterable[Item], total: int, what: str) -> Iterable[Item]:

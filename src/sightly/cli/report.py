@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Exit, Option, echo
 
 from sightly.cli.options import OverwriteOption
-from sightly.cli.score_file_options import ColumnOption, RemoteOption, ScoresArgument
+from sightly.cli.score_file_options import BurstsOption, ColumnOption, RemoteOption, ScoresArgument
 
 
 def report(
@@ -16,28 +16,31 @@ def report(
         int, Option(min=1, max=10_000, help="Above this many, sample each score band.")
     ] = 3000,
     thumbnails: Annotated[bool, Option(help="Read the pictures to show them.")] = True,
+    bursts: BurstsOption = True,
     remote: RemoteOption = False,
     image_column: ColumnOption = None,
     key_column: ColumnOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Make a page to browse scores, choose a threshold and rate pictures."""
-    from sightly.cli.counting import counting
+    from sightly.cli.counting import status_line
     from sightly.cli.left_out import tell_left_out
     from sightly.names import printable
     from sightly.pages.report import write_report
     from sightly.sources.inputs import Columns
 
-    summary = write_report(
-        scores,
-        output,
-        most_pictures=max_pictures,
-        thumbnails=thumbnails,
-        remote=remote,
-        columns=Columns(image_column, key_column),
-        overwrite=overwrite,
-        watch=lambda made, total: counting(made, total, "Thumbnails"),
-    )
+    with status_line() as tell:
+        summary = write_report(
+            scores,
+            output,
+            most_pictures=max_pictures,
+            thumbnails=thumbnails,
+            bursts=bursts,
+            remote=remote,
+            columns=Columns(image_column, key_column),
+            overwrite=overwrite,
+            on_progress=tell,
+        )
     left_out = tell_left_out(summary.left_out)
     sample = f"a sample of {summary.shown:,} of " if summary.shown < summary.scored else ""
     echo(

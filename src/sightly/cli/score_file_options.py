@@ -6,6 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 ScoresArgument = Annotated[Path, Argument(metavar="SCORES", help="What `sightly score -o` wrote.")]
+BurstsOption = Annotated[
+    bool, Option(help="Read the pictures to find bursts and their best frames.")
+]
 ByOption = Annotated[str, Option(metavar="COLUMN", help="Go by this column, such as quality.")]
 ColumnOption = Annotated[
     str | None, Option(metavar="NAME", help="For Parquet shards: as given to `score`.")

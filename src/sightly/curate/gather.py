@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sightly.curate.shots import Shot
-from sightly.errors import ImageError
+from sightly.errors import ImageError, SightlyError
 from sightly.files import replacing
 from sightly.images.formats import HEAD_BYTES, PICTURE_SUFFIXES, format_of, suffix_of
 from sightly.images.xmp import existing_sidecars
@@ -38,11 +38,13 @@ def gather(
     *,
     link: bool,
     captions: bool = False,
+    stars: Sequence[dict[str, object]] | None = None,
 ) -> Iterator[list[str] | ImageError]:
     """Place each pick's files under one stem; yield their new paths, or why there are none.
 
-    With `captions`, a picture from a shard brings what lies beside it there. What an earlier run
-    placed is left as it is, so a run can be repeated or finished.
+    With `captions`, a picture from a shard brings what lies beside it there. `stars` has, for
+    each pick, XMP properties to set in the copies of local files. What an earlier run placed is
+    left as it is, so a run can be repeated or finished.
     """
     destination = _PickFolder(folder, link)
     packed = {p for files in picks for p in files if is_url(p.path) or split_path(p.path)[1]}
@@ -52,16 +54,17 @@ def gather(
     else:
         in_order = sorted(packed, key=lambda picture: picture.path)
         unpacked = dict(pictures.map(destination.unpack, in_order, beside=captions))
-    for files in picks:
+    for place, files in enumerate(picks):
         if files[0] in packed:
             placed = [unpacked[file] for file in files]
             error = next((each for each in placed if isinstance(each, ImageError)), None)
             yield error or [path for each in placed if isinstance(each, list) for path in each]
             continue
         try:
-            yield destination.add([Path(file.path).absolute() for file in files])
-        except OSError as error:
-            yield ImageError(error.strerror or str(error))
+            paths = [Path(file.path).absolute() for file in files]
+            yield destination.add(paths, stars[place] if stars else None)
+        except (OSError, SightlyError) as error:
+            yield ImageError(getattr(error, "strerror", None) or str(error))
 
 
 class _PickFolder:
@@ -73,12 +76,17 @@ class _PickFolder:
         # Files that share a stem pass for one shot, so a stem serves one folder or shard only.
         self._origins_by_stem: dict[str, str] = {}
 
-    def add(self, files: list[Path]) -> list[str]:
+    def add(self, files: list[Path], stars: dict[str, object] | None) -> list[str]:
         for file in files:
             file.stat()  # a link to nothing would be made without complaint
         stem = files[0].stem
         by_ending = {file.name.removeprefix(stem): file for file in files}
-        return self._place_all(str(files[0].parent), stem, by_ending)
+        parts: Mapping[str, Path | bytes] = by_ending
+        if stars:
+            from sightly.curate.embedding import starred_copies
+
+            parts = starred_copies(by_ending, stars)
+        return self._place_all(str(files[0].parent), stem, parts)
 
     def unpack(self, picture: Picture, sample: Sample) -> list[str]:
         """Save a picture from a shard or a URL under the last part of its key."""

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Grouping:
         self._repeats: list[tuple[int, int]] = []
         self._timed: dict[int, Sketch] = {}
         self._names: dict[int, str] = {}
+        self._continues = cache(self._judge_step)  # `groups` may be asked again and again
 
     def add(self, sketch: Sketch, capture: Capture, name: str = "") -> None:
         """`name` orders frames that have the same time, as a camera's file names do."""
@@ -90,7 +92,8 @@ class Grouping:
                 recent = [run, *(other for other in recent if other is not run)][:_LOOK_BACK]
             yield from runs
 
-    def _continues(self, first: int, last: int, number: int) -> bool:
+    def _judge_step(self, first: int, last: int, number: int) -> bool:
+        """Whether the frame `number` continues the run from `first` to `last`."""
         before, after = self._captures[last], self._captures[number]
         time = self._order(number)[0]
         pause = time - self._order(last)[0] - max(before.shutter, after.shutter)

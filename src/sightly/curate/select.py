@@ -1,23 +1,42 @@
 """Picks the best shots of a score file."""
 
+import heapq
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple
 
-from sightly.curate.shots import Failures, Shot, present_shots
-from sightly.errors import ImageError, SightlyError
+from sightly.curate.shots import LARGEST_SHOOT, Failures, Shot, is_rejected, present_shots
+from sightly.errors import SightlyError
 from sightly.scores.pictures import Pictures
 
-_MAX_BATCH = 100_000
+if TYPE_CHECKING:
+    from sightly.curate.bursts import BurstFinder
+
+_MIN_BATCH, _MAX_BATCH = 2000, 100_000
+
+
+class PassedOver(NamedTuple):
+    shot: Shot
+    kept: Shot
+    reason: str
 
 
 @dataclass(slots=True)
 class Selection:
     shots: list[Shot] = field(default_factory=list)  # best first
-    near_duplicates: int = 0  # shots passed over for a better one
+    bracketed: dict[str, list[Shot]] = field(
+        default_factory=dict
+    )  # that go with a shot, by its file
+    passed_over: list[PassedOver] = field(default_factory=list)
+    rejected: int = 0  # by a person, among those that would have been picked
     failures: Failures = field(default_factory=list)
+
+    @property
+    def with_brackets(self) -> list[Shot]:
+        return [s for shot in self.shots for s in (shot, *self.bracketed.get(shot.files[0], ()))]
 
 
 def count_of(top: str, total: int) -> int:
@@ -39,11 +58,13 @@ def eligible_shots(
 
 
 def best_shots(ranked: Sequence[Shot], count: int, pictures: Pictures) -> Selection:
-    """The best `count` shots that are still as they were scored."""
+    """The best `count` shots that are still as they were scored, and that nobody rejected."""
     selection, done = Selection(), 0
     while batch := ranked[done : done + count - len(selection.shots)]:
         present, failures = present_shots(batch, pictures)
-        selection.shots += present
+        wanted = [shot for shot in present if not is_rejected(shot)]
+        selection.shots += wanted
+        selection.rejected += len(present) - len(wanted)
         selection.failures += failures
         done += len(batch)
     return selection
@@ -53,36 +74,70 @@ def distinct_shots(
     ranked: Sequence[Shot],
     count: int,
     pictures: Pictures,
+    min_score: float | None = None,
     min_likeness: float | None = None,
-    on_read: Callable[[int], None] = lambda read: None,
+    on_progress: Callable[[str], None] = lambda doing: None,
 ) -> Selection:
-    """The best `count` shots that have no better near-duplicate.
+    """The best frames of the `count` bursts whose best frames score highest. A bracket stays whole.
 
-    Pictures are read from the best down, and only until enough are kept. They are read in growing
-    batches, since a shard is read from its start for each.
+    A shoot is read whole, since a burst's sharp frame may score far below the others. A larger set
+    is read from the best down, in growing batches, until enough are kept.
     """
-    from sightly.curate.duplicates import MIN_LIKENESS, SeenPictures
-    from sightly.curate.sketch import sketch_of
+    from sightly.curate.bursts import BurstFinder
 
-    selection, done = Selection(), 0
-    seen = SeenPictures(MIN_LIKENESS if min_likeness is None else min_likeness)
-    while done < len(ranked) and (missing := count - len(selection.shots)):
-        batch = ranked[done : done + min(_MAX_BATCH, max(missing, done // 4))]
-        shots, failures = present_shots(batch, pictures)
-        selection.failures += failures
-        sketches = {}
-        best = [shot.pictures[0] for shot in shots]
-        for picture, sketch in pictures.map(lambda _, sample: sketch_of(sample.picture), best):
-            sketches[picture] = sketch
-            on_read(done + len(sketches))
-        for shot, picture in zip(shots, best, strict=True):
-            if len(selection.shots) == count:
-                break
-            if isinstance(sketch := sketches[picture], ImageError):
-                selection.failures.append((picture.path, sketch))
-            elif seen.add(sketch) is not None:
-                selection.near_duplicates += 1
-            else:
-                selection.shots.append(shot)
+    lowest = -math.inf if min_score is None else min_score
+    is_shoot = len(ranked) <= LARGEST_SHOOT
+    if not is_shoot or not ranked or ranked[0].score < lowest:
+        ranked = [shot for shot in ranked if shot.score >= lowest]
+    finder, selection = BurstFinder(pictures, min_likeness, on_progress), Selection()
+    failures: Failures = []
+    done = 0
+    while done < len(ranked) and (missing := count - len(selection.shots)) > 0:
+        size = len(ranked) if is_shoot else max(_MIN_BATCH, missing, done // 4)
+        shots, gone = present_shots(batch := ranked[done : done + min(size, _MAX_BATCH)], pictures)
+        failures += gone + finder.add(shots)
         done += len(batch)
+        if done >= min(count, len(ranked)):
+            selection = _best_of_bursts(finder, count, lowest)
+
+    # What could not be read is no loss where it would not have been picked.
+    if failures and len(selection.shots) >= count:
+        lowest = selection.shots[-1].score
+    near = {file for shot in ranked if failures and shot.score >= lowest for file in shot.files}
+    selection.failures = [(path, cause) for path, cause in failures if path in near]
+    return selection
+
+
+def _best_of_bursts(finder: "BurstFinder", count: int, lowest: float) -> Selection:
+    waiting = sorted(
+        (burst for burst in finder.bursts() if burst.top_score >= lowest),
+        key=lambda burst: -burst.top_score,
+    )
+    selection, winners, start = Selection(), [], 0
+    leading: list[float] = []  # a heap of the `count` highest winning scores
+    # A burst is judged only while its highest score could still earn it a place.
+    while start < len(waiting) and (len(leading) < count or waiting[start].top_score >= leading[0]):
+        batch = waiting[start : start + max(count - len(leading), 4)]
+        start += len(batch)
+        for burst in finder.judge(batch):
+            best, reasons = burst.choice()
+            winner = burst.shots[best]
+            if is_rejected(winner):
+                selection.rejected += 1
+            elif winner.score >= lowest:
+                winners.append((winner, burst, reasons))
+                (heapq.heappush if len(leading) < count else heapq.heappushpop)(
+                    leading, winner.score
+                )
+
+    winners.sort(key=lambda each: (-each[0].score, each[0].files[0]))
+    for winner, burst, reasons in winners[:count]:
+        selection.shots.append(winner)
+        for shot, reason in zip(burst.shots, reasons, strict=True):
+            if shot is winner:
+                continue
+            if burst.is_bracket and not is_rejected(shot):
+                selection.bracketed.setdefault(winner.files[0], []).append(shot)
+            else:
+                selection.passed_over.append(PassedOver(shot, winner, reason))
     return selection

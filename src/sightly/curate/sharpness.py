@@ -16,11 +16,11 @@ from scipy import ndimage
 Floats = NDArray[np.float32]
 Places = NDArray[np.intp]  # [y or x, row, column]
 
-_CELLS = 128  # along the longer side of every map
+_CELLS = 128  # along the longer side of a map
+_SMALLEST_CELL = 6  # pixels
 _PATCH, _STRIDE = 12, 4  # in cells: the parts that are looked for, and their spacing
-_REACH = 0.25 * _CELLS  # how far a part may move between two frames
 _MIN_MATCH = 0.5
-_NOISE_MARGIN = 1.5  # detail counts once it has this many times the energy of the noise
+_NOISE_MARGIN = 0.8  # detail begins to count at this share of the energy of the noise
 _SOFTER = 0.35  # the log of the ratio of fine detail at which a part is softer
 _MIN_REGION = 1.5  # the sum, over a region's parts, of the gain beyond that
 _MIN_CLAIM, _MIN_LEAD = 0.18, 0.03  # a whole frame that is sharper claims about 0.4
@@ -37,7 +37,8 @@ class Detail(NamedTuple):
 
 
 def detail_of(picture: Image.Image) -> Detail:
-    width, height = (max(2 * _PATCH, _CELLS * side // max(picture.size)) for side in picture.size)
+    cell = max(_SMALLEST_CELL, max(picture.size) / _CELLS)
+    width, height = (max(2 * _PATCH, round(side / cell)) for side in picture.size)
     grey = picture.convert("L")
     if min(grey.size) < 32:
         grey = grey.resize((max(32, grey.width), max(32, grey.height)))
@@ -45,7 +46,8 @@ def detail_of(picture: Image.Image) -> Detail:
     brightness = _in_cells(half, width, height)
     quarter = _halved(half)
     fine = np.stack([_edge_energy(octave, width, height) for octave in (half, quarter)])
-    coarse = _edge_energy(_halved(quarter), width, height).sum(axis=0)
+    # Not halved again: so coarse a grid would make the energy depend on where an edge falls.
+    coarse = _edge_energy(ndimage.gaussian_filter(quarter, 0.75), width, height, 2).sum(axis=0)
     noise = _around(np.stack([_noise(octave, brightness) for octave in fine])[:, None])
     layout = brightness - ndimage.gaussian_filter(brightness, 4)
     # With each octave, white noise keeps about a quarter of its energy: here in four directions.
@@ -53,8 +55,11 @@ def detail_of(picture: Image.Image) -> Detail:
     return Detail(layout, (_around(fine) - noise).clip(0), noise, contrast)
 
 
-def clearly_softer(frames: Sequence[Detail]) -> list[bool]:
-    """For each of `frames`, given in the order of taking, whether the sharpest clearly beats it."""
+def softness(frames: Sequence[Detail]) -> list[float]:
+    """By how much the sharpest of `frames` beats each: 0 unless it does so clearly.
+
+    Give them in the order of taking, so that neighbours are compared.
+    """
     sharpest = 0
     leads: dict[tuple[int, int], Lead] = {}
     for number in range(1, len(frames)):
@@ -62,11 +67,12 @@ def clearly_softer(frames: Sequence[Detail]) -> list[bool]:
         if (lead.clear or lead.slight) < 0:
             leads[number, sharpest] = Lead(-lead.clear, -lead.slight)
             sharpest = number
-    return [
-        number != sharpest
-        and (leads.get((sharpest, number)) or compare(frames[sharpest], frame)).clear > 0
+    leads[sharpest, sharpest] = Lead(0, 0)
+    behind = (
+        leads.get((sharpest, number)) or compare(frames[sharpest], frame)
         for number, frame in enumerate(frames)
-    ]
+    )
+    return [max(lead.slight, 0.01) if lead.clear > 0 else 0 for lead in behind]
 
 
 class Lead(NamedTuple):
@@ -128,14 +134,16 @@ def _matching_parts(one: Floats, other: Floats) -> tuple[Places, Places, Floats]
     def best_near(down: float, across: float, cost: float) -> tuple[NDArray[np.intp], ...]:
         rows = np.arange(theirs.shape[0]) - ys.reshape(-1, 1) - down
         columns = np.arange(theirs.shape[1]) - xs.reshape(-1, 1) - across
-        costs = [(cost * np.abs(each) / _REACH).astype(np.float32) for each in (rows, columns)]
+        costs = [
+            (cost * np.abs(each) / max(one.shape)).astype(np.float32) for each in (rows, columns)
+        ]
         best = (matches - costs[0][:, :, None] - costs[1][:, None]).reshape(ys.size, -1).argmax(1)
         return np.unravel_index(best.reshape(ys.shape), theirs.shape[:2])
 
     # First the camera's own movement; a part then strays from it only for a much better match.
-    found = best_near(0, 0, 0.1)
+    found = best_near(0, 0, 0.4)
     down, across = float(np.median(found[0] - ys)), float(np.median(found[1] - xs))
-    rows, columns = best_near(down, across, 0.4)
+    rows, columns = best_near(down, across, 1.6)
     match = matches[np.arange(ys.size).reshape(ys.shape), rows, columns]
     for place, room in zip((ys + down, xs + across), theirs.shape, strict=False):
         match[(place < 0) | (place >= room)] = 0  # it has left the frame
@@ -158,16 +166,13 @@ def _halved(grey: NDArray[np.uint8] | Floats) -> Floats:
     return halved
 
 
-def _edge_energy(grey: Floats, width: int, height: int) -> Floats:
+def _edge_energy(grey: Floats, width: int, height: int, step: int = 1) -> Floats:
     """The squared second difference in four directions, averaged over each cell."""
-    twice = 2 * grey[1:-1, 1:-1]
+    twice, padded = 2 * grey, np.pad(grey, step, "edge")
+    moved = sliding_window_view(padded, grey.shape)[::step, ::step]  # [down, across, y, x]
     energies = []
-    for before, after in (
-        (grey[1:-1, :-2], grey[1:-1, 2:]),
-        (grey[:-2, 1:-1], grey[2:, 1:-1]),
-        (grey[:-2, :-2], grey[2:, 2:]),
-        (grey[:-2, 2:], grey[2:, :-2]),
-    ):
+    for y, x in ((1, 0), (0, 1), (0, 0), (0, 2)):
+        before, after = moved[y, x], moved[2 - y, 2 - x]
         bend = before + after
         bend -= twice
         energies.append(_in_cells(np.square(bend, out=bend), width, height))

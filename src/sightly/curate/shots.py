@@ -1,6 +1,9 @@
 """Ranks a score file's rows as shots: a RAW and the JPEG taken with it are one."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,11 +11,14 @@ import pyarrow.compute as pc
 
 from sightly.errors import ImageError, SightlyError
 from sightly.images.formats import RAW_SUFFIXES, suffix_of
+from sightly.images.xmp import Decision, read_decision
 from sightly.names import path_of
 from sightly.scores.pictures import Picture, Pictures
 
 # What a camera writes with each press of the shutter.
 _CAMERA_SUFFIXES = RAW_SUFFIXES | {"jpg", "jpeg", "heic", "heif", "hif"}
+# A score file of up to this many shots is taken for a shoot, and searched whole for bursts.
+LARGEST_SHOOT = 20_000
 
 Failures = list[tuple[str, ImageError]]  # by path
 
@@ -33,6 +39,19 @@ def is_raw(path: str) -> bool:
 
 def stem_of(path: str) -> str:
     return path.rpartition(".")[0]
+
+
+def decision_of(shot: Shot) -> Decision:
+    """The flag and stars that a person gave it, as far as they can be read."""
+    files = [file for each in (shot, *shot.copies) for file in each.files]
+    if local := [Path(file) for file in files if os.path.isfile(file)]:  # noqa: PTH113
+        with suppress(SightlyError, OSError):
+            return read_decision(*local)
+    return Decision()
+
+
+def is_rejected(shot: Shot) -> bool:
+    return decision_of(shot).flag == "reject"
 
 
 def rank_shots(scores: pa.Table, by: str = "score") -> list[Shot]:

@@ -21,8 +21,8 @@ _DESCRIPTION = f"{{{xmp.RDF}}}Description"
 _PREFIXES = {
     "xmp": xmp.XMP,
     "sightly": xmp.SIGHTLY,
-    "xmpDM": "http://ns.adobe.com/xmp/1.0/DynamicMedia/",
-    "digiKam": "http://www.digikam.org/ns/1.0/",
+    "xmpDM": xmp.DYNAMIC_MEDIA,
+    "digiKam": xmp.DIGIKAM,
 }
 _HISTORY = f"""<xmpMM:History xmlns:xmpMM="http://ns.adobe.com/xap/1.0/mm/" xmlns:rdf="{xmp.RDF}"
   xmlns:stEvt="http://ns.adobe.com/xap/1.0/sType/ResourceEvent#"><rdf:Seq>
@@ -52,6 +52,29 @@ def sidecars_for(pictures: Sequence[Path], program: Program, shares_stem: bool) 
     return list(dict.fromkeys(sidecars))
 
 
+def write_decision(sidecars: Sequence[Path], decision: xmp.Decision) -> None:
+    """Save a person's flag and stars for one shot, as their own. A rejected shot has no stars.
+
+    Raises SightlyError or OSError, as a rule before anything is changed.
+    """
+    flag, stars = decision
+    roots = [read_or_begin(sidecar) for sidecar in sidecars]
+    for sidecar in sidecars:
+        check_writable(sidecar)
+    for sidecar, root in zip(sidecars, roots, strict=True):
+        properties: dict[str, object] = {name: by.get(flag) for name, by in xmp.FLAGS.items()}
+        rating = xmp.rating_in(root)
+        if stars or flag == "reject" or rating.stars != rating.written:  # else Sightly's stay
+            # darktable and Bridge know a rejection only as a rating.
+            properties[xmp.RATING] = xmp.REJECTED if flag == "reject" else stars
+            properties[xmp.WRITTEN_RATING] = None
+        write_properties(sidecar, root, {**properties, xmp.DECIDED: True})
+
+
+def read_or_begin(sidecar: Path) -> etree._Element:
+    return xmp.read_sidecar(sidecar) if os.path.lexists(sidecar) else xmp.empty_sidecar()
+
+
 def check_writable(sidecar: Path) -> None:
     # Replacing a file would get round its being read-only, which is how people lock their edits.
     target = sidecar.resolve()
@@ -78,22 +101,24 @@ def write_properties(
     sidecar: Path, root: etree._Element, properties: Mapping[str, object | None]
 ) -> None:
     """Save `root`, the sidecar's content, with `properties` set, or removed where they are None."""
-    is_unsigned = lacks_history(root)
-    set_properties(root, properties)
-    if is_unsigned:
-        _new_description(root, {}).append(etree.fromstring(_HISTORY))
-    document = root.getroottree()
-    declared = document.docinfo.standalone is not None
     target = sidecar.resolve()  # a linked sidecar stays a link
     with replacing(target) as partial:
-        partial.write_bytes(
-            etree.tostring(document, encoding="UTF-8", xml_declaration=declared) + b"\n"
-        )
+        partial.write_bytes(with_properties(root, properties))
         if target.exists():
             shutil.copymode(target, partial)
 
 
-def set_properties(root: etree._Element, properties: Mapping[str, object | None]) -> None:
+def with_properties(root: etree._Element, properties: Mapping[str, object | None]) -> bytes:
+    is_unsigned = lacks_history(root)
+    _set(root, properties)
+    if is_unsigned:
+        _new_description(root, {}).append(etree.fromstring(_HISTORY))
+    document = root.getroottree()
+    declared = document.docinfo.standalone is not None
+    return bytes(etree.tostring(document, encoding="UTF-8", xml_declaration=declared)) + b"\n"
+
+
+def _set(root: etree._Element, properties: Mapping[str, object | None]) -> None:
     missing = {
         name: str(value)
         for name, value in properties.items()

@@ -3,13 +3,14 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, maximum_filter, uniform_filter
 
-from sightly.images.decode import ImageSource, load_pixels
+from sightly.images.decode import OVERSAMPLING, Decoded, ImageSource, decode
 
 Floats = NDArray[np.float32]
 
@@ -29,8 +30,18 @@ class Sketch:
     colours: NDArray[np.uint8]  # [SIDE / 2, SIDE / 2, 3]
 
 
+class _Small(NamedTuple):
+    size: int = SIDE
+    resample: Literal["bilinear"] = "bilinear"
+    oversampling: float = OVERSAMPLING
+
+
+def small_picture(source: ImageSource) -> Decoded:
+    return decode(source, _Small())
+
+
 def sketch_of(source: ImageSource) -> Sketch:
-    return sketch_of_pixels(load_pixels(source, SIDE, "bilinear"))
+    return sketch_of_pixels(small_picture(source).pixels)
 
 
 def sketch_of_pixels(pixels: NDArray[np.uint8]) -> Sketch:

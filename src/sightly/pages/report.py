@@ -1,13 +1,12 @@
 """A score file as one HTML page that needs nothing but itself."""
 
 import base64
-import hashlib
 import math
 import os
 import shlex
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +17,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sightly.curate.bursts import Burst, judged_bursts
+from sightly.curate.shots import LARGEST_SHOOT, is_rejected, rank_shots
 from sightly.errors import ImageError, SightlyError
 from sightly.files import check_target, replacing
 from sightly.images.digest import picture_digest
 from sightly.models.folder import load_model
 from sightly.names import cell_of, path_of, printable
 from sightly.pages.score_bands import sample_bands, threshold_line
-from sightly.pages.templates import asset, template
-from sightly.pages.thumbnails import Thumbnail, make_thumbnails, usual_shape
+from sightly.pages.templates import page_parts, template
+from sightly.pages.thumbnails import make_thumbnails, usual_shape
 from sightly.ratings.distributions import spread
 from sightly.ratings.scales import bins_of, even_bins, infer_scale
 from sightly.scores.columns import arrow_schema
@@ -34,11 +35,12 @@ from sightly.scores.pictures import Picture, Pictures
 from sightly.scores.read import open_scores
 from sightly.sources.inputs import Columns
 
-Made: TypeAlias = Iterable[tuple[Picture, Thumbnail]]
+Notes: TypeAlias = dict[Picture, dict[str, str | None]]
 
 MOST_BYTES = 29_000_000
 USUAL_PICTURES = 3000
 MOST_FAILURES = 1000
+MOST_UNSHOWN = 20_000
 BUILT_IN_SCALE = (1.0, 10.0)
 _LONGEST_TEXT = 500
 _SIGNATURE = b'<meta name="generator" content="Sightly report">'
@@ -60,12 +62,13 @@ def write_report(
     *,
     most_pictures: int = USUAL_PICTURES,
     thumbnails: bool = True,
+    bursts: bool = True,
     remote: bool = False,
     columns: Columns = Columns(),  # noqa: B008 (a named tuple)
     overwrite: bool = False,
-    watch: Callable[[Made, int], Made] = lambda made, total: made,
+    on_progress: Callable[[str], None] = lambda doing: None,
 ) -> Summary:
-    """`watch` may wrap the thumbnails as they are made, to show progress."""
+    """`on_progress` is told what is being done."""
     check_target(target, overwrite or _is_report(target), scores)
     table, records = open_scores(scores)
     if len(table) == 0:
@@ -79,16 +82,24 @@ def write_report(
     causes = {row: str(left_out[p]) for row, p in zip(places, sample, strict=True) if p in left_out}
     table = _as_failures(table, causes)
     places = places[[picture not in left_out for picture in sample]]
-    page = _describe(table, scores, places)
+    shots = rank_shots(table)
+    notes = {}
+    if thumbnails and len(shots) <= LARGEST_SHOOT:
+        notes = _burst_notes(judged_bursts(shots, pictures, on_progress)) if bursts else {}
+        shots = [shot for shot in shots if not is_rejected(shot)]
+    selectable = np.sort([shot.score for shot in shots])
+    page = _describe(table, scores, places, selectable, notes)
     # Thumbnails get the room that the rest leaves. Only very long paths leave too little.
     while (room := MOST_BYTES - len(_render(page))) < MOST_BYTES / 2 and page["shown"] > 1:
-        page = _describe(table, scores, places := places[::2])
+        page = _describe(table, scores, places := places[::2], selectable, notes)
 
     unreadable = {}
     if thumbnails and (paths := page["paths"]):
         budget = room // len(paths) * 3 // 4 - 3  # base64 makes four bytes of three
-        making = make_thumbnails(paths, budget, pictures)
-        made = dict(watch(making, len(set(paths))))
+        made = {}
+        for path, thumbnail in make_thumbnails(paths, budget, pictures):
+            made[path] = thumbnail
+            on_progress(f"Thumbnails: {len(made):,} of {len(paths):,}")
         page["shape"] = usual_shape(made.values())
         for path, picture in zip(paths, page["data"]["pictures"], strict=True):
             if isinstance(thumbnail := made[path], bytes):
@@ -109,17 +120,18 @@ def _is_report(path: Path) -> bool:
 
 
 def _render(page: dict[str, Any]) -> bytes:
-    script = asset("report.js")
-    return (
-        template("report.html")
-        .render(
-            page,
-            style=asset("theme.css") + asset("report.css"),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
-        .encode()
-    )
+    return template("report.html").render(page | page_parts(["report.css"], ["report.js"])).encode()
+
+
+def _burst_notes(bursts: list[Burst]) -> Notes:
+    notes: Notes = {}
+    for burst in bursts:
+        best, reasons = burst.choice()
+        for place, shot in enumerate(burst.shots):
+            is_kept = place == best or burst.is_bracket
+            rival = None if is_kept else printable(Path(burst.shots[best].files[0]).name)
+            notes |= {each: {"reason": reasons[place], "lostTo": rival} for each in shot.pictures}
+    return notes
 
 
 def _sample(table: pa.Table, most: int) -> NDArray[np.intp]:
@@ -143,7 +155,14 @@ def _as_failures(table: pa.Table, causes: dict[int, str]) -> pa.Table:
     return table
 
 
-def _describe(table: pa.Table, scores: Path, places: NDArray[np.intp]) -> dict[str, Any]:
+def _describe(
+    table: pa.Table,
+    scores: Path,
+    places: NDArray[np.intp],
+    selectable: NDArray[np.float64],
+    notes: Notes,
+) -> dict[str, Any]:
+    """`selectable` has, ascending, the scores of the shots that `select` would choose from."""
     values = np.asarray(table["score"], dtype=np.float64)
     is_scored = np.isfinite(values)
     ascending, shown = np.sort(values[is_scored]), table.take(places).to_pylist()
@@ -167,6 +186,8 @@ def _describe(table: pa.Table, scores: Path, places: NDArray[np.intp]) -> dict[s
         "scored": len(ascending),
         "shown": len(shown),
         "facts": facts,
+        "counts_shots": len(selectable) != len(ascending),
+        "has_bursts": bool(notes),
         "sketched": not counted,
         "shape": usual_shape([]),
         "paths": list(map(_picture_of, shown)),
@@ -177,9 +198,35 @@ def _describe(table: pa.Table, scores: Path, places: NDArray[np.intp]) -> dict[s
             "outputs": outputs,
             "sharesCaption": "predicted votes" if counted else "sketched from score and deviation",
             "command": f"sightly select {shlex.quote(printable(str(scores)))} --min-score",
-            "line": threshold_line(ascending, width) if len(ascending) else None,
-            "pictures": [_picture(*pair, outputs) for pair in zip(shown, shares, strict=True)],
+            "line": threshold_line(ascending, width, selectable) if len(ascending) else None,
+            "pictures": [
+                _picture(row, votes, outputs) | notes.get(_picture_of(row), {})
+                for row, votes in zip(shown, shares, strict=True)
+            ],
+            **_unshown(table, is_scored, places),
         },
+    }
+
+
+def _unshown(
+    table: pa.Table, is_scored: NDArray[np.bool], shown: NDArray[np.intp]
+) -> dict[str, Any]:
+    """What the page needs to find the ratings of pictures that an earlier sample showed."""
+    rows = np.setdiff1d(np.flatnonzero(is_scored), shown)
+    if not len(rows):
+        return {"unshown": [], "folder": None}
+    ends = [path_of(cell) for cell in pc.min_max(table["path"]).as_py().values()]
+    folder = Path(os.path.commonprefix(ends) + "_").absolute().parent  # noqa: RUF071
+    listed = "digest" in table.column_names and len(rows) <= MOST_UNSHOWN
+    pictures = map(_picture_of, table.take(rows).to_pylist()) if listed else ()
+    return {
+        "unshown": [
+            {"file": cell_of(str(Path(path).absolute())), "digest": digest}
+            for path, digest in pictures
+            if digest and os.path.isfile(path)  # noqa: PTH113
+        ],
+        # Too many to list: any rating that was made below this folder counts.
+        "folder": None if listed else cell_of(os.path.join(folder, "")),  # noqa: PTH118
     }
 
 
@@ -230,14 +277,16 @@ def _digest(file: Path) -> str | None:
 def _failures(failed: pa.Table) -> dict[str, Any]:
     errors = pc.fill_null(failed["error"], "no score")
     causes = pc.replace_substring_regex(errors, r"(?s)[:;].*", "")
-    # Evenly spaced, so that one long run of a single cause does not hide the others.
-    listed = np.linspace(0, len(failed) - 1, min(len(failed), MOST_FAILURES)).round().astype(int)
+    counts = Counter(names := causes.to_pylist())
+    # The rarest first, so that a thousand of one cause do not hide the one that is news.
+    order = sorted(range(len(names)), key=lambda row: (counts[names[row]], names[row]))
+    listed = np.array(order[:MOST_FAILURES], np.intp)
     rows = zip(
         failed["path"].take(listed).to_pylist(), errors.take(listed).to_pylist(), strict=True
     )
     return {
         "failed": len(failed),
-        "causes": [(cause[:80], n) for cause, n in Counter(causes.to_pylist()).most_common(5)],
+        "causes": [(cause[:80], n) for cause, n in counts.most_common()[::-1][:5]],
         "failures": [(path[-_LONGEST_TEXT:], error[:_LONGEST_TEXT]) for path, error in rows],
     }
 

@@ -26,8 +26,10 @@ def sample_bands(ascending: NDArray[np.float64], limit: int) -> NDArray[np.intp]
     return np.sort(np.concatenate(chosen))[::-1]
 
 
-def threshold_line(ascending: NDArray[np.float64], scale_width: float) -> dict[str, Any]:
-    """The slider's levels, and exactly how many scores lie at or above each."""
+def threshold_line(
+    ascending: NDArray[np.float64], scale_width: float, counted: NDArray[np.float64]
+) -> dict[str, Any]:
+    """The slider's levels, and exactly how many of `counted`, which also ascend, reach each."""
     low, high = float(ascending[0]), float(ascending[-1])
     width = max(high - low, scale_width / 100)
     exponent = math.floor(math.log10(width / 100))
@@ -44,7 +46,7 @@ def threshold_line(ascending: NDArray[np.float64], scale_width: float) -> dict[s
     top_quarter = ascending[len(ascending) * 3 // 4]
     return {
         "levels": levels.tolist(),
-        "kept": (len(ascending) - np.searchsorted(ascending, levels)).tolist(),
+        "kept": (len(counted) - np.searchsorted(counted, levels)).tolist(),
         "decimals": decimals,
         "stepsPerBar": steps_per_bar,
         "ticks": np.flatnonzero(steps % steps_per_tick == 0).tolist(),

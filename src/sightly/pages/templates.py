@@ -1,5 +1,8 @@
 """The templates and styles that ship with Sightly."""
 
+import base64
+import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined, Template
@@ -7,6 +10,16 @@ from jinja2 import Environment, StrictUndefined, Template
 
 def asset(name: str) -> str:
     return (files("sightly.pages") / "assets" / name).read_text(encoding="utf-8")
+
+
+def page_parts(styles: Sequence[str] = (), scripts: Sequence[str] = ()) -> dict[str, str]:
+    """A page's style and script, each after what all pages share, and the script's hash."""
+    script = "\n".join(map(asset, ["common.js", *scripts]))
+    return {
+        "style": "\n".join(map(asset, ["theme.css", *styles])),
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
 
 
 def template(name: str) -> Template:

@@ -1,6 +1,7 @@
 """Each kind of label file, brought to the columns of a plain one."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -16,6 +17,8 @@ from sightly.errors import SightlyError
 from sightly.images.formats import PICTURE_SUFFIXES
 from sightly.ratings.scales import Scale
 from sightly.sheets import Sheet, column_name, parse_sheet, read_text
+
+log = logging.getLogger(__name__)
 
 IMAGE_COLUMNS = (
     *("image", "path", "image_path", "file", "filename", "file_name", "imagefile"),
@@ -224,12 +227,17 @@ def _aadb(file: LabelFile) -> LabelFile:
 
 
 def _starred_folder(folder: Path) -> LabelFile:
-    from sightly.images.xmp import read_user_rating
+    from sightly.images.xmp import Decision, read_decision
+    from sightly.ratings.culls import ratings_of_cull
     from sightly.sources.walk import find_pictures
 
-    stars = {picture: read_user_rating(Path(picture)) for picture in find_pictures([str(folder)])}
-    # XMP's -1 means rejected, which is as low as a rating goes; its 0 means unrated.
-    rated = {picture: max(count, 1) for picture, count in stars.items() if count}
+    pictures = list(find_pictures([str(folder)]))
+    decisions = [read_decision(Path(picture)) for picture in pictures]
+    stars = ratings_of_cull(decisions, [Path(picture).with_suffix("") for picture in pictures])
+    pairs = zip(decisions, stars, strict=True)
+    if unmarked := sum(bool(count) for decision, count in pairs if decision == Decision()):
+        log.warning("only keepers are marked, so the %d other pictures count as 1", unmarked)
+    rated = {picture: count for picture, count in zip(pictures, stars, strict=True) if count}
     if not rated:
         raise SightlyError(
             f"none of the {len(stars):,} pictures in {folder} has a star rating of yours in XMP; "

@@ -34,12 +34,15 @@ def check_caller(request: Request, token: str | None) -> None:
         if scheme.lower() != "bearer" or not is_right:
             detail = "send this server's token as 'Authorization: Bearer TOKEN'"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-        return
+    elif not is_from_own_page(request):
+        detail = "without a token, this server answers to localhost and its own pages alone"
+        raise HTTPException(403, detail)
+
+
+def is_from_own_page(request: Request) -> bool:
     # Any web page can make its visitor's browser post to loopback, directly or through a name
     # that it points there.
     host = request.headers.get("host", "")
     own_origin = f"http://{host}"
     name = re.sub(r":[0-9]*$", "", host).strip("[]")
-    if not is_loopback(name) or request.headers.get("origin", own_origin) != own_origin:
-        detail = "without a token, this server answers to localhost and its own pages alone"
-        raise HTTPException(403, detail)
+    return is_loopback(name) and request.headers.get("origin", own_origin) == own_origin

@@ -12,10 +12,11 @@ from starlette.datastructures import UploadFile
 
 from sightly import __version__
 from sightly.errors import ImageError
-from sightly.pages.templates import asset, template
+from sightly.pages.templates import page_parts, template
 from sightly.scoring.scorer import Named, Scorer
 from sightly.server.access import check_caller
 from sightly.server.batching import Batcher
+from sightly.server.run import NO_TELEMETRY
 from sightly.server.schema import Health, Scores, refusals, upload_body
 from sightly.server.uploads import Intake, Limits
 
@@ -37,8 +38,7 @@ def create_app(scorer: Scorer, limits: Limits, token: str | None = None) -> Fast
         version=__version__,
         redoc_url=None,
         lifespan=lifespan,
-        # FastAPI would otherwise export traces wherever the environment's variables point.
-        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        telemetry=NO_TELEMETRY,
     )
 
     @app.post(
@@ -68,8 +68,7 @@ def create_app(scorer: Scorer, limits: Limits, token: str | None = None) -> Fast
         )
 
     page = template("drop.html").render(
-        theme=asset("theme.css"),
-        common=asset("common.js"),
+        page_parts(),
         bins=list(scorer.bins),
         outputs=scorer.further_outputs,
         needs_token=token is not None,

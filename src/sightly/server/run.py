@@ -1,12 +1,22 @@
-"""Starts uvicorn."""
+"""Starts uvicorn, and a browser."""
 
 import logging
 import socket
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 
 from sightly.errors import SightlyError
+
+# FastAPI would otherwise export traces wherever the environment's variables point.
+NO_TELEMETRY: Any = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -28,6 +38,16 @@ def listen(listener: socket.socket) -> str:
     listener.listen()
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def opened_in_browser(address: str) -> Iterator[None]:
+    """By way of a private file: other users can read the command line that starts a browser."""
+    with tempfile.TemporaryDirectory(prefix="sightly-") as folder:
+        file = Path(folder, "open.html")
+        file.write_text(f'<meta http-equiv="refresh" content="0; url={address}">')
+        threading.Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
+        yield
 
 
 def run(app: FastAPI, listener: socket.socket) -> None:

@@ -1,7 +1,6 @@
-// Names and errors reach the page through textContent and attributes alone, never as HTML.
-const $ = (selector, within = document) => within.querySelector(selector);
 const data = JSON.parse($("#data").textContent);
 const { pictures, line } = data; // pictures come best first
+const rateable = [...pictures, ...data.unshown].filter((picture) => picture.digest);
 const viewer = $("#viewer");
 const slider = $("#threshold");
 const grid = $("#grid");
@@ -10,14 +9,7 @@ const BESIDE_LINE = 4;
 let listed = []; // the grid's pictures, in its order
 let current = null; // the one that keys act on
 
-const whole = (number) => number.toLocaleString("en-US");
 const figure = (number) => number?.toFixed(data.decimals) ?? "–";
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 // Ratings are kept by the picture's digest, so they outlive this report and follow a moved file.
 
@@ -42,39 +34,54 @@ function withStorage(action) {
 
 function loadRatings() {
   withStorage((storage) => {
-    for (const picture of pictures) {
-      if (picture.digest) upgradeRating(storage, picture);
-    }
-    for (const picture of pictures) {
-      picture.rating = picture.digest ? Number(storage.getItem(storageKey(picture))) : 0;
-    }
+    for (const picture of rateable) upgradeRating(storage, picture);
+    for (const picture of rateable) picture.rating = Number(storage.getItem(storageKey(picture)));
   });
-  for (const picture of pictures) drawStars(picture.card, picture);
+  for (const picture of pictures) drawRating(picture.card, picture);
   drawRatedCount();
+}
+
+// A sample changes with the scores, so this also has those that an earlier report showed.
+function ratedPictures() {
+  const rated = rateable.filter((picture) => picture.rating);
+  if (data.folder === null) return rated;
+  withStorage((storage) => {
+    const known = new Set(rateable.flatMap(({ file, digest }) => [file, digest]));
+    const found = new Map();
+    for (const key of Object.keys(storage).sort().reverse()) {
+      const [, kind, name] = /^sightly\.rating\.(v1|place):(.*)$/s.exec(key) ?? [];
+      const [file, digest] = kind === "place" ? [storage[key], name] : [name, ""];
+      if (!file?.startsWith(data.folder) || known.has(file) || known.has(digest)) continue;
+      found.set(file, { file, digest, rating: Number(storage[digest ? storageKey({ digest }) : key]) });
+    }
+    rated.push(...[...found.values()].filter((picture) => picture.rating));
+  });
+  return rated;
 }
 
 function rate(picture, rating) {
   if (!picture.digest) return;
-  for (const same of pictures.filter(({ digest }) => digest === picture.digest)) {
+  for (const same of rateable.filter(({ digest }) => digest === picture.digest)) {
     same.rating = rating;
-    drawStars(same.card, same);
+    if (same.card) drawRating(same.card, same);
   }
-  withStorage((storage) =>
-    rating ? storage.setItem(storageKey(picture), rating) : storage.removeItem(storageKey(picture)),
-  );
-  if (viewer.open) drawStars(viewer, current);
+  withStorage((storage) => {
+    if (rating) storage.setItem(storageKey(picture), rating);
+    else storage.removeItem(storageKey(picture));
+    storage.setItem(`sightly.rating.place:${picture.digest}`, picture.file);
+  });
+  if (viewer.open) drawRating(viewer, current);
   drawRatedCount();
 }
 
 function drawRatedCount() {
-  const count = pictures.filter((picture) => picture.rating).length;
+  const count = ratedPictures().length;
   $("#rated").textContent = `${whole(count)} rated`;
   $("#download").disabled = !count;
 }
 
 function downloadRatings() {
-  const rows = pictures
-    .filter((picture) => picture.rating)
+  const rows = ratedPictures()
     .map((picture) => `"${picture.file.replaceAll('"', '""')}",${picture.rating},${picture.digest}\n`);
   const href = URL.createObjectURL(new Blob(["image,score,digest\n", ...rows], { type: "text/csv" }));
   element("a", { href, download: "ratings.csv" }).click();
@@ -88,25 +95,20 @@ function thumbnail(picture) {
   return element("img", { loading: "lazy", alt: "", src });
 }
 
-function addStars(host, pictureOf) {
-  for (const rating of [1, 2, 3, 4, 5]) {
-    const onclick = () => rate(pictureOf(), pictureOf().rating === rating ? 0 : rating);
-    const star = element("button", { onclick, tabIndex: -1, ariaLabel: `Rate ${rating} of 5` });
-    $(".stars", host).append(star);
-  }
+function burstBadge({ reason = "", lostTo }) {
+  const title = lostTo ? `Passed over for ${lostTo}` : "";
+  return element("span", { className: lostTo ? "badge" : "badge best", title }, reason);
 }
 
-function drawStars(host, picture) {
-  const stars = $(".stars", host);
-  stars.hidden = !picture.digest;
-  [...stars.children].forEach((star, place) => {
-    star.classList.toggle("on", place < picture.rating);
-    star.ariaPressed = place + 1 === picture.rating;
-  });
+const toggleRating = (picture, rating) => rate(picture, picture.rating === rating ? 0 : rating);
+
+function drawRating(host, picture) {
+  $(".stars", host).hidden = !picture.digest;
+  drawStars(host, picture.rating);
 }
 
 function drawPicture(host, picture) {
-  $(".frame", host).replaceChildren(thumbnail(picture));
+  $(".frame", host).replaceChildren(thumbnail(picture), burstBadge(picture));
   $(".score", host).textContent = figure(picture.score);
   const shares = $(".shares", host);
   const tallest = Math.max(...picture.shares);
@@ -123,13 +125,12 @@ function drawPicture(host, picture) {
 function makeCard(picture) {
   const card = $("#card").content.firstElementChild.cloneNode(true);
   drawPicture(card, picture);
-  addStars(card, () => picture);
+  addStars(card, (rating) => toggleRating(picture, rating));
   if (data.outputs.length) {
     $(".further", card).textContent = `${data.outputs[0]} ${figure(picture.outputs[0])}`;
   }
-  const textContent = picture.path.split("/").pop();
-  Object.assign($(".file", card), { textContent, title: picture.path });
-  card.ariaLabel = `${textContent}, score ${figure(picture.score)}`;
+  drawName($(".file", card), picture.path);
+  card.ariaLabel = `${$(".file", card).textContent}, score ${figure(picture.score)}`;
   card.addEventListener("focusin", () => setCurrent(picture));
   $(".frame", card).onclick = () => view(picture);
   return card;
@@ -138,11 +139,12 @@ function makeCard(picture) {
 function view(picture) {
   setCurrent(picture);
   drawPicture(viewer, picture);
-  drawStars(viewer, picture);
+  drawRating(viewer, picture);
   const facts = [
     ["deviation", figure(picture.std)],
     ["percentile", picture.percentile?.toFixed(0) ?? "–"],
     ...data.outputs.map((name, place) => [name, figure(picture.outputs[place])]),
+    ...(picture.lostTo ? [["passed over for", picture.lostTo]] : []),
   ];
   $("dl", viewer).replaceChildren(
     ...facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]),
@@ -152,9 +154,10 @@ function view(picture) {
   if (picture.original) {
     // Where the file is still in its place, it is sharper than the thumbnail.
     const original = element("img", { alt: "", src: picture.original });
-    original.onload = () => current === picture && $(".frame", viewer).replaceChildren(original);
+    original.onload = () => current === picture && $(".frame", viewer).firstChild.replaceWith(original);
   }
   if (!viewer.open) {
+    history.pushState({ ...remembered(), isViewing: true }, "");
     viewer.showModal();
     viewer.focus();
   }
@@ -186,14 +189,15 @@ function drawHistogram() {
     $("#ticks").append(tick);
   }
   slider.max = steps;
-  slider.value = line.start;
+  const kept = line.levels.indexOf(remembered().level);
+  slider.value = kept < 0 ? line.start : kept;
 }
 
 function drawThreshold() {
   const step = slider.valueAsNumber;
   const written = level().toFixed(line.decimals);
   $("#kept").textContent = whole(line.kept[step]);
-  $("#share").textContent = `${((100 * line.kept[step]) / line.kept[0]).toFixed(1)}%`;
+  $("#share").textContent = `${((100 * line.kept[step]) / (line.kept[0] || 1)).toFixed(1)}%`;
   $("#level").textContent = slider.ariaValueText = written;
   $("#command").textContent = `${data.command} ${written}`;
   $("#marker").style.left = percent(step / slider.max);
@@ -237,6 +241,7 @@ const FILTERS = {
   all: () => true,
   kept: isKept,
   dropped: (picture) => !isKept(picture),
+  distinct: (picture) => !picture.lostTo,
   rated: (picture) => picture.rating,
   unrated: (picture) => !picture.rating,
 };
@@ -268,16 +273,15 @@ function move(by) {
   picture.card.scrollIntoView({ block: "nearest" });
 }
 
-// After scrolling by mouse, a key must not rate a picture that is out of sight.
-function followScrolling() {
-  const inSight = ({ card }) => {
-    const { top, bottom } = card.getBoundingClientRect();
-    return bottom > $(".tools").getBoundingClientRect().bottom && bottom > 0 && top < innerHeight;
-  };
-  if (viewer.open || inSight(current)) return false;
-  const picture = listed.find(({ card }) => card.matches(":hover")) ?? listed.find(inSight);
-  picture?.card.focus();
-  return Boolean(picture);
+// A key acts only on a picture that is outlined and in sight. Else it puts the outline on one.
+function isOutlineInSight() {
+  const inSight = ({ card }) => isInSight(card, $(".tools").getBoundingClientRect().bottom);
+  if (viewer.open || (document.activeElement === current.card && inSight(current))) return true;
+  const visible = listed.filter(inSight);
+  const picture = visible.find(({ card }) => card.matches(":hover")) ?? visible[0];
+  setCurrent(visible.includes(current) ? current : (picture ?? current));
+  move(0);
+  return false;
 }
 
 function onKey(event) {
@@ -291,14 +295,14 @@ function onKey(event) {
   } else if (!current) {
     return;
   } else if (/^[0-5]$/.test(key)) {
-    if (!event.repeat && !followScrolling()) {
+    if (!event.repeat && isOutlineInSight()) {
       rate(current, Number(key));
       move(key === "0" ? 0 : 1);
     }
   } else if (key in moves && onPictures) {
-    if (!followScrolling()) move(moves[key]);
+    if (isOutlineInSight()) move(moves[key]);
   } else if (key === "ArrowRight" && target === document.body) {
-    if (!followScrolling()) move(0);
+    isOutlineInSight();
   } else if ((key === "Home" || key === "End") && onPictures) {
     move(key === "Home" ? -Infinity : Infinity);
   } else if ((key === "Enter" || key === " ") && target === current.card) {
@@ -311,26 +315,45 @@ function onKey(event) {
 
 function start() {
   for (const picture of pictures) picture.card = makeCard(picture);
-  addStars(viewer, () => current);
+  addStars(viewer, (rating) => toggleRating(current, rating));
   $("#sort").append(...Object.keys(ORDERS).map((name) => new Option(name)));
+  const fields = [$("#search"), $("#show"), $("#sort")];
+  for (const field of fields) field.value = remembered()[field.id] ?? field.value;
+  for (const menu of fields.slice(1)) menu.selectedIndex = Math.max(0, menu.selectedIndex);
+  if (remembered().isViewing) history.back();
   loadRatings();
   drawHistogram();
   drawThreshold();
   drawGrid();
 
+  const isFirstVisit = !ratedPictures().length && current && isInSight(current.card, 0);
+  if (isFirstVisit) current.card.focus({ preventScroll: true });
+
   slider.oninput = drawThreshold;
-  slider.onchange = () => ["kept", "dropped"].includes($("#show").value) && drawGrid();
-  $("#search").oninput = $("#show").onchange = $("#sort").onchange = drawGrid;
+  slider.onchange = () => {
+    remember({ level: level() });
+    if (["kept", "dropped"].includes($("#show").value)) drawGrid();
+  };
+  for (const field of fields) {
+    field.oninput = () => {
+      remember({ [field.id]: field.value });
+      drawGrid();
+    };
+    afterChoosing(field, () => current && move(0));
+  }
   $("#download").onclick = downloadRatings;
   $("#previous").onclick = () => move(-1);
   $("#next").onclick = () => move(1);
   $("#close").onclick = () => viewer.close();
   viewer.onclick = (event) => event.target === viewer && viewer.close();
   viewer.onclose = () => {
+    if (viewer.open) return; // opened again already
+    if (remembered().isViewing) history.back();
     // A picture opened from beside the line leaves the focus there.
     if (!listed.includes(current)) setCurrent(listed[0]);
     if (!document.activeElement.closest(".strip") && current) move(0);
   };
+  addEventListener("popstate", () => remembered().isViewing || viewer.close());
   addEventListener("keydown", onKey);
   addEventListener("storage", loadRatings);
 }
