@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -123,3 +124,35 @@ def bench(tiny_model, reference_scorer, tmp_path, monkeypatch):
     for process in bench.processes:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An S3 server on loopback, and a client that can reach no other and look nothing up."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "eu-west-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    import fsspec.config
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
+    files = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
+    files.mkdir("data", region_name="eu-west-1")
+    yield files
+    files.rm("data", recursive=True)  # the store outlives its server
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()

@@ -4,11 +4,16 @@ from typing import Annotated
 from typer import Exit, Option, echo
 
 from sightly.cli.options import OverwriteOption
-from sightly.cli.score_file_options import BurstsOption, ColumnOption, RemoteOption, ScoresArgument
+from sightly.cli.score_file_options import (
+    BurstsOption,
+    ColumnOption,
+    ManyScoresArgument,
+    RemoteOption,
+)
 
 
 def report(
-    scores: ScoresArgument,
+    scores: ManyScoresArgument,
     output: Annotated[
         Path, Option("-o", "--output", metavar="REPORT.html", help="The page to write.")
     ] = Path("report.html"),

@@ -42,6 +42,10 @@ def score(
     prune: Annotated[
         bool, Option("--prune", help="Resume, and remove the rows of pictures that are gone.")
     ] = False,
+    part: Annotated[
+        str | None,
+        Option(metavar="I/N", help="Score share I, from 0, of N. All may write one FOLDER/."),
+    ] = None,
     overwrite: OverwriteOption = False,
     model: ModelOption = "default",
     device: DeviceOption = "auto",
@@ -72,11 +76,13 @@ def score(
     from sightly.jobs.tally import Tally
     from sightly.scores.origin import ScorerIdentity
     from sightly.sources.inputs import Columns
+    from sightly.sources.shares import Share
 
     columns, output = Columns(image_column, key_column), None if output == "-" else output
+    share = None if part is None else Share.parse(part)
     settings = Settings(model, device, precision, encoder, threads, columns)
     job, tally = (
-        Job(paths, settings, output, format, resume, overwrite, prune, ray, ray_workers),
+        Job(paths, settings, output, format, resume, overwrite, prune, ray, ray_workers, share),
         Tally(),
     )
     display = Display(tally, quiet, lambda: count_inputs(job))

@@ -6,6 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 ScoresArgument = Annotated[Path, Argument(metavar="SCORES", help="What `sightly score -o` wrote.")]
+ManyScoresArgument = Annotated[
+    list[str],
+    Argument(
+        metavar="SCORES...", help="What `sightly score -o` wrote: files, folders, patterns or URLs."
+    ),
+]
 BurstsOption = Annotated[
     bool, Option(help="Read the pictures to find bursts and their best frames.")
 ]

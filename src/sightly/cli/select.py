@@ -3,27 +3,35 @@
 import csv
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from sightly.cli.score_file_options import ByOption, ColumnOption, RemoteOption, ScoresArgument
+from sightly.cli.score_file_options import ByOption, ColumnOption, ManyScoresArgument, RemoteOption
 from sightly.errors import ImageError, SightlyError
 
 if TYPE_CHECKING:
+    from sightly.curate.conditions import Criteria
     from sightly.curate.select import Selection
+    from sightly.curate.shots import Failures
+    from sightly.scores.read import ScoreFile
+    from sightly.sources.inputs import Columns
 
 
 def select(
-    scores: ScoresArgument,
+    scores: ManyScoresArgument,
     top: Annotated[
         str | None, Option(metavar="N|N%", help="The best N shots, or the best share.")
     ] = None,
     min_score: Annotated[
         float | None, Option(metavar="S", help="Every shot that scores S or more.")
+    ] = None,
+    at_least: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Only shots with this much, such as width=512."),
     ] = None,
     by: ByOption = "score",
     distinct: Annotated[
@@ -39,6 +47,10 @@ def select(
     ] = False,
     copy_to: Annotated[Path | None, Option(metavar="DIR", help="Copy the picks here.")] = None,
     link_to: Annotated[Path | None, Option(metavar="DIR", help="Link to the picks here.")] = None,
+    dataset: Annotated[
+        str | None,
+        Option(metavar="OUT/", help="Write the picks as a data set, in the form they came in."),
+    ] = None,
     companions: Annotated[
         bool | None,
         Option(
@@ -56,11 +68,11 @@ def select(
     image_column: ColumnOption = None,
     key_column: ColumnOption = None,
 ) -> None:
-    """List, copy or link the best pictures of a score file."""
-    if top is None and min_score is None:
-        raise SightlyError("say what to select: --top N, --top N% or --min-score S")
-    if copy_to and link_to:
-        raise SightlyError("give --copy-to or --link-to, not both")
+    """List, copy or link the best pictures, or write them as a data set."""
+    if top is None and min_score is None and not at_least:
+        raise SightlyError("say what to select: --top N, --top N%, --min-score S or --at-least")
+    if sum(map(bool, (copy_to, link_to, dataset))) > 1:
+        raise SightlyError("give only one of --copy-to, --link-to and --dataset")
     if write_stars and not copy_to:
         raise SightlyError("--write-stars changes copies only, so it needs --copy-to")
     distinct = distinct or likeness is not None
@@ -69,27 +81,38 @@ def select(
 
     from sightly.cli.counting import status_line
     from sightly.cli.left_out import tell_left_out
+    from sightly.curate.conditions import Criteria, shots_that_meet
     from sightly.curate.gather import files_of, gather
     from sightly.curate.rated import open_ratings
     from sightly.curate.select import best_shots, distinct_shots, eligible_shots
     from sightly.curate.shots import rank_shots
     from sightly.curate.stars import stars_for_copies
     from sightly.names import printable
+    from sightly.scores.find import found_score_files
     from sightly.scores.pictures import Pictures
-    from sightly.scores.read import open_scores
+    from sightly.scores.read import each_score_file, open_scores
     from sightly.sources.inputs import Columns
 
-    ratings = open_ratings(scores)
-    table, records = ratings or open_scores(scores)
+    columns = Columns(image_column, key_column)
+    criteria = Criteria(top, min_score, by, at_least or ())
+    ratings = open_ratings(Path(scores[0])) if len(scores) == 1 else None
+    if dataset and not (distinct or ratings):
+        with found_score_files(scores) as found:
+            raise _write(lambda: each_score_file(found), criteria, dataset, remote, columns, [])
+    table, records = whole_file = ratings or open_scores(*scores)
     ranked = rank_shots(table, by)
-    pictures = Pictures(records, remote, Columns(image_column, key_column))
-    eligible, count = eligible_shots(ranked, top, min_score)
+    pictures = Pictures(records, remote, columns)
+    allowed = shots_that_meet(ranked, table, criteria.at_least)
+    eligible, count = eligible_shots(allowed, top, min_score, len(ranked))
     if distinct:
         with status_line() as tell:
-            selection = distinct_shots(ranked, count, pictures, min_score, likeness, tell)
+            selection = distinct_shots(allowed, count, pictures, min_score, likeness, tell)
     else:
         selection = best_shots(eligible, count, pictures)
     folder, shots = copy_to or link_to, selection.with_brackets
+    if dataset:
+        chosen = Criteria(by=by, only={picture for shot in shots for picture in shot.pictures})
+        raise _write(lambda: [whole_file], chosen, dataset, remote, columns, selection.failures)
     whole = bool(folder) if companions is None else companions
     picks = [files_of(shot, whole) for shot in shots]
     placed: Iterable[list[str] | ImageError] = ([file.path for file in files] for files in picks)
@@ -125,6 +148,30 @@ def select(
     lowest = f", down to {by} {selection.shots[-1].score:.2f}" if selection.shots else ""
     typer.echo(f"Selected {delivered:,} of {len(ranked):,} shots{lowest}{notes}.", err=True)
     raise typer.Exit(1 if failures else 0)
+
+
+def _write(
+    score_files: "Callable[[], Iterable[ScoreFile]]",
+    criteria: "Criteria",
+    output: str,
+    remote: bool,
+    columns: "Columns",
+    failures: "Failures",
+) -> typer.Exit:
+    from sightly.cli.counting import status_line
+    from sightly.cli.left_out import tell_left_out
+    from sightly.curate.dataset.export import write_dataset
+    from sightly.names import printable
+
+    with status_line() as tell:
+        written = write_dataset(
+            score_files, criteria, output, remote=remote, columns=columns, on_progress=tell
+        )
+    notes = tell_left_out(failures := failures + written.failures)
+    lowest = "" if written.lowest is None else f", down to {criteria.by} {written.lowest:.2f}"
+    counts = f"{written.samples:,} of {written.candidates:,} pictures"
+    typer.echo(f"{printable(output)} holds {counts}{lowest}{notes}.", err=True)
+    return typer.Exit(1 if failures else 0)
 
 
 def _list_passed_over(selection: "Selection") -> None:

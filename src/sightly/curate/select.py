@@ -50,10 +50,13 @@ def count_of(top: str, total: int) -> int:
 
 
 def eligible_shots(
-    ranked: Sequence[Shot], top: str | None = None, min_score: float | None = None
+    ranked: Sequence[Shot],
+    top: str | None = None,
+    min_score: float | None = None,
+    total: int | None = None,
 ) -> tuple[list[Shot], int]:
-    """The shots that may be picked, best first, and how many of them are wanted."""
-    count = len(ranked) if top is None else count_of(top, len(ranked))
+    """The shots that may be picked, best first, and how many are wanted: a share is of `total`."""
+    count = len(ranked) if top is None else count_of(top, total or len(ranked))
     return [shot for shot in ranked if min_score is None or shot.score >= min_score], count
 
 

@@ -67,6 +67,14 @@ class Entry(NamedTuple):
     part: bytes | None
 
 
+class PartRecord(NamedTuple):
+    """All that the ledger knows of one of the output's files."""
+
+    inputs: list[Entry]
+    rows: list[tuple[int, bytes, int, str | None, int, bytes]]  # input to `scored`, and the line
+    checksums: list[bytes]
+
+
 class Ledger:
     """`is_gone` tells, of an input's name, whether its file no longer exists."""
 
@@ -181,11 +189,9 @@ class Ledger:
         samples = [o for o in outcomes if not input.is_shard or o.state == InputState.MORE]
         failures = entry.failures + sum(bool(o.result and o.result.error) for o in samples)
         done = samples[-1].position + 1 if samples else last.position
-        values_now = (*_names(input), input.stamp, last.state, entry.pass_, done, failures)
-        self.db.execute(
-            "REPLACE INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (entry.id, *values_now, entry.part),
-        )
+        name, place = _names(input)
+        entry = entry._replace(name=name, place=place, stamp=input.stamp, state=last.state)
+        self._save(entry._replace(done=done, failures=failures))
         for part in parts:
             self.mark_outdated(os.fsdecode(part or b""))
         return lines
@@ -305,6 +311,41 @@ class Ledger:
     def has_checksum(self, part: str, checksum: bytes) -> bool:
         query = "SELECT 1 FROM checksums WHERE part = ? AND checksum = ?"
         return bool(self._value(query, os.fsencode(part), checksum))
+
+    def record_of(self, part: str) -> PartRecord:
+        def select(query: str) -> list[Any]:
+            return self.db.execute(query, [os.fsencode(part)]).fetchall()
+
+        inputs = select("SELECT * FROM inputs WHERE id IN (SELECT input FROM rows WHERE part = ?)")
+        return PartRecord(
+            [Entry(*each) for each in inputs],
+            select(
+                "SELECT input, member, pass, digest, scored, line FROM rows"
+                " WHERE part = ? ORDER BY id"
+            ),
+            [each for (each,) in select("SELECT checksum FROM checksums WHERE part = ?")],
+        )
+
+    def restore(self, part: str, record: PartRecord) -> None:
+        """A run may have died between two files that both hold an input: its later pass counts."""
+        name, ids = os.fsencode(part), {}
+        for saved in record.inputs:
+            entry = self.entry(
+                Input(os.fsdecode(saved.name), os.fsdecode(saved.place), "", "picture")
+            )
+            if saved.pass_ > entry.pass_:
+                self._remove("input = ?", entry.id)
+                self._save(saved._replace(id=entry.id))
+                ids[saved.id] = entry.id
+        rows = [(ids[id], *cells, name, line) for id, *cells, line in record.rows if id in ids]
+        self.db.executemany("INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
+        for checksum in record.checksums:
+            self.add_checksum(part, checksum)
+        outdated = len(record.checksums) > 1 or len(rows) < len(record.rows)
+        self.db.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", [name, outdated])
+
+    def _save(self, entry: Entry) -> None:
+        self.db.execute("REPLACE INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", entry)
 
     def _value(self, query: str, *values: object) -> Any:
         return (self.db.execute(query, values).fetchone() or [None])[0]

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from sightly.errors import SightlyError
 from sightly.jobs.ledger import Entry, Ledger
+from sightly.jobs.mirror import Mirror
 from sightly.jobs.parts import Parts
 from sightly.jobs.publisher import Publisher
 from sightly.jobs.single_file import SingleFile
@@ -55,6 +56,7 @@ class Writer(Protocol):
 @contextmanager
 def claim(target: Target, *, resume: bool, overwrite: bool) -> Iterator[Origin | None]:
     """Keep other runs from `target`, and yield the origin of the rows to keep. Changes nothing."""
+    mirror = Mirror.of(target)
     if not target.state.exists():
         target.check(resume, overwrite)  # so that a refusal leaves nothing behind
     target.state.mkdir(parents=True, exist_ok=True)
@@ -64,6 +66,8 @@ def claim(target: Target, *, resume: bool, overwrite: bool) -> Iterator[Origin |
         except Timeout:
             raise SightlyError(f"another run is writing {target.path}") from None
         try:
+            if mirror:
+                mirror.restore()
             yield target.check(resume, overwrite)
         finally:
             if not (target.state / LEDGER).exists():
@@ -74,9 +78,17 @@ class ResumableOutput:
     """Rows go to the ledger first, and from there to the files that the user sees."""
 
     def __init__(
-        self, target: Target, earlier: Origin | None, model: str, scorer: ScorerIdentity
+        self,
+        target: Target,
+        earlier: Origin | None,
+        model: str,
+        scorer: ScorerIdentity,
+        *,
+        overwrite: bool,
     ) -> None:
         state = target.state
+        for other in target.other_parts() if target.share and not overwrite else ():
+            _check_same_scorer(target, other, scorer)
         if earlier:
             _check_same_scorer(target, earlier, scorer)
         else:
@@ -96,7 +108,9 @@ class ResumableOutput:
                 with ledger.transaction():
                     ledger.relocate(lambda name: place_of(self._path(name)))
             Origin.of(state, self._base, model, scorer, target.format).save(state)
-            publisher = Publisher(ledger, target.folder, self._rows, state)
+            if mirror := Mirror.of(target):
+                mirror.begin(afresh=earlier is None)
+            publisher = Publisher(ledger, target.folder, self._rows, state, mirror)
             self._writer: Writer = (Parts if target.is_folder else SingleFile)(target, publisher)
         except BaseException:
             ledger.close()

@@ -33,7 +33,8 @@ class Parts:
             stem = name.stem.removesuffix(".tar").lstrip("._")[:200] or "shard"
             return self._new_part(chain([stem], (f"{stem}-{number}" for number in count(2))))
         if self._loose_rows == PICTURES_IN_A_PART:
-            self._loose_part = self._new_part(f"pictures-{number:05}" for number in count())
+            start = f"pictures-{share.label}" if (share := self._target.share) else "pictures"
+            self._loose_part = self._new_part(f"{start}-{number:05}" for number in count())
             self._loose_rows, self._waiting = 0, set()
         self._loose_rows += 1
         return self._loose_part

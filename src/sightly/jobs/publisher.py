@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from sightly.errors import SightlyError
 from sightly.jobs.ledger import Ledger
+from sightly.jobs.mirror import Mirror
 from sightly.scores.columns import RowFormat
 from sightly.sources.storage import Folder
 
@@ -19,9 +20,12 @@ class EditedFileError(SightlyError):
 
 
 class Publisher:
-    def __init__(self, ledger: Ledger, folder: Folder, rows: RowFormat, state: Path) -> None:
+    def __init__(
+        self, ledger: Ledger, folder: Folder, rows: RowFormat, state: Path, mirror: Mirror | None
+    ) -> None:
         self.ledger, self.folder, self.rows = ledger, folder, rows
         self._staged = state / "next"
+        self._mirror = mirror
 
     def publish(self, part: str, name: str, *, remove_if_empty: bool = False) -> "hashlib._Hash":
         """Make the file `name` hold the rows of `part`, and return its checksum.
@@ -38,6 +42,8 @@ class Publisher:
                 found = self._check(part, name, staged)
             with self.ledger.transaction():
                 self.ledger.add_checksum(part, checksum.digest())
+            if self._mirror:
+                self._mirror.save(self.ledger, part)
             if remove_if_empty and not any(self.ledger.lines(part)):
                 self.folder.remove(name)
             elif found != checksum.digest():

@@ -1,6 +1,5 @@
 """One run of `sightly score`, from what the user named to the last row."""
 
-import errno
 import io
 import os
 import sqlite3
@@ -22,7 +21,8 @@ from sightly.scores.origin import ScorerIdentity
 from sightly.scoring.result import Result
 from sightly.sources.finder import PAUSE, STANDARD_INPUT, Finder
 from sightly.sources.inputs import Input
-from sightly.sources.storage import cause_of, open_file
+from sightly.sources.shares import Share
+from sightly.sources.storage import OUT_OF_ROOM, cause_of, open_file
 
 if TYPE_CHECKING:
     from sightly.jobs.output import ResumableOutput
@@ -43,10 +43,11 @@ class Job:
     prune: bool = False
     ray: str | None = None
     ray_workers: int | None = None
+    share: Share | None = None
 
     @property
     def target(self) -> Target | None:
-        return Target.named(self.output, self.format) if self.output else None
+        return Target.named(self.output, self.format, self.share) if self.output else None
 
 
 def run(
@@ -78,10 +79,12 @@ def run(
             earlier = stack.enter_context(claim(target, resume=resume, overwrite=job.overwrite))
         finder = stack.enter_context(closing(_finder(job, target)))
         tally.passed_over, tally.shards_passed_over = finder.passed_over, finder.shards_passed_over
-        inputs = _require_something(iter(finder), job, tally)
+        inputs = _own_share(_require_something(iter(finder), job, tally), job)
         engine = _start_engine(job, stack)
         if target:
-            output = ResumableOutput(target, earlier, job.settings.model, engine.identity)
+            output = ResumableOutput(
+                target, earlier, job.settings.model, engine.identity, overwrite=job.overwrite
+            )
             stack.push(lambda error, *_: output.close(whole=error is None))
         on_start(engine.identity)
 
@@ -110,7 +113,11 @@ def count_inputs(job: Job) -> int | None:
     if any(path == STANDARD_INPUT or is_url(path) for path in job.paths):
         return None
     with closing(_finder(job, job.target)) as finder:
-        return sum(1 for _ in finder)
+        return sum(1 for _ in _own_share(finder, job))
+
+
+def _own_share(inputs: Iterable[Input], job: Job) -> Iterator[Input]:
+    return (each for each in inputs if not job.share or each is PAUSE or job.share.holds(each.name))
 
 
 def _finder(job: Job, target: Target | None) -> Finder:
@@ -148,7 +155,7 @@ def _disk_errors(output: str | None) -> Iterator[None]:
             "choose another output, or --overwrite"
         ) from error
     except OSError as error:
-        if output and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if output and error.errno in OUT_OF_ROOM:
             raise SightlyError(
                 f"cannot write to {output}: {error.strerror}; make room, then add --resume"
             ) from error

@@ -6,7 +6,7 @@ import os
 import shlex
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,9 +30,8 @@ from sightly.pages.thumbnails import make_thumbnails, usual_shape
 from sightly.ratings.distributions import spread
 from sightly.ratings.scales import bins_of, even_bins, infer_scale
 from sightly.scores.columns import arrow_schema
-from sightly.scores.origin import load_origin, state_folder
 from sightly.scores.pictures import Picture, Pictures
-from sightly.scores.read import open_scores
+from sightly.scores.read import open_scores, origin_of
 from sightly.sources.inputs import Columns
 
 Notes: TypeAlias = dict[Picture, dict[str, str | None]]
@@ -57,7 +56,7 @@ class Summary:
 
 
 def write_report(
-    scores: Path,
+    scores: Path | Sequence[str],
     target: Path,
     *,
     most_pictures: int = USUAL_PICTURES,
@@ -69,10 +68,12 @@ def write_report(
     on_progress: Callable[[str], None] = lambda doing: None,
 ) -> Summary:
     """`on_progress` is told what is being done."""
-    check_target(target, overwrite or _is_report(target), scores)
-    table, records = open_scores(scores)
+    names = [str(scores)] if isinstance(scores, Path) else scores
+    for name in names:
+        check_target(target, overwrite or _is_report(target), Path(name))
+    table, records = open_scores(*names)
     if len(table) == 0:
-        raise SightlyError(f"{scores} has no rows")
+        raise SightlyError(f"{names[0]} has no rows")
     pictures = Pictures(records, remote, columns)
     places = _sample(table, most_pictures)
     sample = list(map(_picture_of, table.take(places).to_pylist()))
@@ -88,10 +89,10 @@ def write_report(
         notes = _burst_notes(judged_bursts(shots, pictures, on_progress)) if bursts else {}
         shots = [shot for shot in shots if not is_rejected(shot)]
     selectable = np.sort([shot.score for shot in shots])
-    page = _describe(table, scores, places, selectable, notes)
+    page = _describe(table, names, places, selectable, notes)
     # Thumbnails get the room that the rest leaves. Only very long paths leave too little.
     while (room := MOST_BYTES - len(_render(page))) < MOST_BYTES / 2 and page["shown"] > 1:
-        page = _describe(table, scores, places := places[::2], selectable, notes)
+        page = _describe(table, names, places := places[::2], selectable, notes)
 
     unreadable = {}
     if thumbnails and (paths := page["paths"]):
@@ -157,7 +158,7 @@ def _as_failures(table: pa.Table, causes: dict[int, str]) -> pa.Table:
 
 def _describe(
     table: pa.Table,
-    scores: Path,
+    names: Sequence[str],
     places: NDArray[np.intp],
     selectable: NDArray[np.float64],
     notes: Notes,
@@ -166,7 +167,7 @@ def _describe(
     values = np.asarray(table["score"], dtype=np.float64)
     is_scored = np.isfinite(values)
     ascending, shown = np.sort(values[is_scored]), table.take(places).to_pylist()
-    bins = _bins(scores, ascending, shown)
+    bins = _bins(names, ascending, shown)
     width = bins[-1] - bins[0]
     decimals = max(0, 2 - round(math.log10(width / 9)))
     outputs = [name for name in table.column_names if name not in arrow_schema().names]
@@ -182,7 +183,7 @@ def _describe(
         figures = {"lowest": ascending[0], "median": np.median(ascending), "best": ascending[-1]}
         facts = {name: f"{value:.{decimals}f}" for name, value in figures.items()}
     return {
-        "title": printable(scores.absolute().name),
+        "title": printable(", ".join(Path(name).absolute().name for name in names[:3])),
         "scored": len(ascending),
         "shown": len(shown),
         "facts": facts,
@@ -197,7 +198,7 @@ def _describe(
             "decimals": decimals,
             "outputs": outputs,
             "sharesCaption": "predicted votes" if counted else "sketched from score and deviation",
-            "command": f"sightly select {shlex.quote(printable(str(scores)))} --min-score",
+            "command": f"sightly select {shlex.join(map(printable, names))} --min-score",
             "line": threshold_line(ascending, width, selectable) if len(ascending) else None,
             "pictures": [
                 _picture(row, votes, outputs) | notes.get(_picture_of(row), {})
@@ -231,10 +232,10 @@ def _unshown(
 
 
 def _bins(
-    scores: Path, ascending: NDArray[np.float64], shown: list[dict[str, Any]]
+    names: Sequence[str], ascending: NDArray[np.float64], shown: list[dict[str, Any]]
 ) -> tuple[float, ...]:
     """Those of the model that wrote the file, if it is still there; else a guess."""
-    if origin := load_origin(state_folder(str(scores), scores.is_dir())):
+    if origin := origin_of(Path(names[0])):
         beside_run = Path(os.fsdecode(origin.directory), origin.model)
         with suppress(SightlyError, OSError):
             model = load_model(beside_run if beside_run.is_dir() else origin.model)

@@ -10,10 +10,11 @@ from sightly.errors import SightlyError
 from sightly.files import cache_folder, replacing
 from sightly.names import is_url
 from sightly.scores.columns import Format
+from sightly.sources.shares import Share
 
 FORMAT_VERSION = 2
 LEDGER = "ledger.sqlite"
-_FILE = "run.json"
+ORIGIN = "run.json"
 
 
 class ScorerIdentity(msgspec.Struct, frozen=True):
@@ -52,7 +53,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def save(self, state: Path) -> None:
-        with replacing(state / _FILE) as partial:
+        with replacing(state / ORIGIN) as partial:
             partial.write_bytes(msgspec.json.encode(self))
 
 
@@ -69,9 +70,14 @@ def state_folder(output: str, is_folder: bool) -> Path:
     return path / ".sightly" if is_folder else path.with_name(f".{path.name}.sightly")
 
 
+def shares_in(state: Path) -> list[Share]:
+    """Those of `--part` that keep their records below an output folder's `state`."""
+    return sorted(filter(None, (Share.of_label(each.name) for each in state.glob("part-*"))))
+
+
 def load_origin(state: Path) -> Origin | None:
     try:
-        content = (state / _FILE).read_bytes()
+        content = (state / ORIGIN).read_bytes()
         if msgspec.json.decode(content, type=_Versioned).format_version > FORMAT_VERSION:
             raise SightlyError(f"{state} was written by a later release of Sightly; upgrade")
         return msgspec.json.decode(content, type=Origin)
@@ -80,4 +86,4 @@ def load_origin(state: Path) -> Origin | None:
 
 
 def forget_origin(state: Path) -> None:
-    (state / _FILE).unlink(missing_ok=True)
+    (state / ORIGIN).unlink(missing_ok=True)

@@ -1,7 +1,9 @@
 """Reads score files, as `sightly score` wrote them or as a spreadsheet saved them again."""
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +16,9 @@ from sightly.errors import SightlyError
 from sightly.names import cell_of, is_url, path_of
 from sightly.scores.columns import FORMULA, PICTURE_COLUMNS, arrow_schema, format_of
 from sightly.scores.evidence import SAMPLES, Evidence, base_directory
-from sightly.scores.origin import load_origin, state_folder
-from sightly.scores.pictures import Record, split_path
+from sightly.scores.find import found_score_files, state_of
+from sightly.scores.origin import ORIGIN, Origin, load_origin, shares_in
+from sightly.scores.pictures import Picture, Record, split_path
 from sightly.scores.stamps import Stamps
 from sightly.sheets import read_sheet, read_text
 
@@ -42,21 +45,50 @@ def read_scores(path: str | os.PathLike[str]) -> pa.Table:
     return open_scores(path).table
 
 
-def open_scores(path: str | os.PathLike[str]) -> ScoreFile:
-    """As `read_scores`, with what is kept beside the file."""
-    if is_url(os.fspath(path)):
-        raise SightlyError(f"copy {path} to this machine first")
-    path = Path(path)
-    files = [path]
-    if path.is_dir():
-        files = sorted(file for file in path.glob("[!._]*") if format_of(file.name))
-        if not files:
-            raise SightlyError(f"{path} holds no .csv, .jsonl or .parquet score files")
-    table = pa.concat_tables(map(_read_file, files), promote_options="default")
-    state = state_folder(str(path), path.is_dir())
-    if not path.is_dir() and not state.exists():  # one part of an output folder?
-        state = state.with_name(".sightly")
-    return _from_here(table, state)
+def open_scores(*names: str | os.PathLike[str]) -> ScoreFile:
+    """As `read_scores`, of any files, folders, patterns and URLs, with what is kept beside them."""
+    with found_score_files(names) as files:
+        _check_one_model(files)
+        parts = [
+            _from_here(_joined(map(_read_file, group)), state)
+            for state, group in groupby(files, state_of)
+        ]
+    records = [record for part in parts for record in part.records]
+    return ScoreFile(_joined(part.table for part in parts), records)
+
+
+def each_score_file(files: Sequence[Path]) -> Iterator[ScoreFile]:
+    """One at a time, for a set that is too large to hold."""
+    _check_one_model(files)
+    return (_from_here(_read_file(file), state_of(file)) for file in files)
+
+
+def pictures_of(rows: pa.Table) -> list[Picture]:
+    digests = rows["digest"].to_pylist() if "digest" in rows.column_names else [None] * len(rows)
+    return list(map(Picture, map(path_of, rows["path"].to_pylist()), digests))
+
+
+def _joined(tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def origin_of(file: Path) -> Origin | None:
+    """What is known of the run that wrote a score file."""
+    return load_origin(_run_in(state_of(file)))
+
+
+def _run_in(state: Path) -> Path:
+    """Of a folder that was written in parts, any one stands for all."""
+    folders = state, *(state / share.label for share in shares_in(state))
+    return next((folder for folder in folders if (folder / ORIGIN).exists()), state)
+
+
+def _check_one_model(files: Sequence[Path]) -> None:
+    firsts = (next(group) for _, group in groupby(files, state_of))
+    by_model = {origin.scorer.fingerprint: file for file in firsts if (origin := origin_of(file))}
+    if len(by_model) > 1:
+        first, second, *_ = by_model.values()
+        raise SightlyError(f"{first} and {second} are of two models, whose scores do not compare")
 
 
 def _read_file(file: Path) -> pa.Table:
@@ -137,7 +169,7 @@ def _from_here(table: pa.Table, state: Path) -> ScoreFile:
         samples.append(
             (file, Evidence(None if member else digest, stamps.of(file, member, digest)))
         )
-    base = base_directory(state, origin := load_origin(state), samples)
+    base = base_directory(run := _run_in(state), origin := load_origin(run), samples)
     prefix = "" if base == Path.cwd() else os.path.join(base, "")  # noqa: PTH118
     if prefix:
         moved = [

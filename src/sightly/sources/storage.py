@@ -1,5 +1,6 @@
 """Files in object storage, or anywhere else that fsspec reaches."""
 
+import errno
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,7 @@ from sightly.names import is_url
 Answer = TypeVar("Answer")
 
 REQUESTS_AT_ONCE = 16
+OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BUSY, _ABSENT = (429, 500, 502, 503, 504), (404, 410)
 _BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)
 _READ_AHEAD_BYTES = 8 << 20

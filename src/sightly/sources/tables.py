@@ -67,7 +67,7 @@ def table_samples(shard: Input, columns: Columns, skip: int, beside: bool) -> It
     with open_table(shard) as table:
         image, key = choose_columns(table.schema, columns)
         names = None if beside else [image, key] if key else [image]
-        has_lists = _is_list(table.schema.field(image).type)  # so rows do not count samples
+        has_lists = is_list(table.schema.field(image).type)  # so rows do not count samples
         samples = (
             sample
             for first, batch in table.batches(names, 0 if has_lists else skip)
@@ -135,7 +135,7 @@ def choose_columns(schema: "pa.Schema", columns: Columns) -> tuple[str, str | No
     return image, columns.key or next((key for key in _KEY_COLUMNS if key in schema.names), None)
 
 
-def _is_list(kind: "pa.DataType") -> bool:
+def is_list(kind: "pa.DataType") -> bool:
     from pyarrow import types
 
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
@@ -145,7 +145,7 @@ def _picture_columns(schema: "pa.Schema") -> list[str]:
     from pyarrow import types
 
     def holds_pictures(kind: "pa.DataType") -> bool:
-        kind = kind.value_type if _is_list(kind) else kind
+        kind = kind.value_type if is_list(kind) else kind
         if types.is_struct(kind):
             return "bytes" in kind.names or kind.names == ["path"]
         tests = (types.is_binary, types.is_large_binary, types.is_binary_view)

@@ -1,9 +1,8 @@
 """The samples of a WebDataset tar."""
 
-import tarfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby, islice
-from typing import BinaryIO, Self
 
 from sightly.errors import ImageError, SightlyError
 from sightly.images.formats import HEAD_BYTES
@@ -11,6 +10,7 @@ from sightly.images.limits import MAX_BYTES, check_file_size
 from sightly.sources.inputs import Columns, Input
 from sightly.sources.sample import Sample
 from sightly.sources.storage import open_file
+from sightly.sources.tar_format import Member, TarReader
 from sightly.sources.walk import SYSTEM_FILE, kind_passed_over
 
 
@@ -20,9 +20,15 @@ def key_of(member: str) -> str:
     return folder + slash + name.partition(".")[0]
 
 
-def tar_samples(shard: Input, columns: Columns, skip: int, beside: bool) -> Iterator[Sample]:
+@contextmanager
+def open_tar(shard: Input) -> Iterator[TarReader]:
     with open_file(shard.place) as file:
-        members = _members(file, beside)
+        yield TarReader(file, may_seek=not shard.is_remote)
+
+
+def tar_samples(shard: Input, columns: Columns, skip: int, beside: bool) -> Iterator[Sample]:
+    with open_tar(shard) as tar:
+        members = _members(tar, beside)
         yield from islice(_grouped(members) if beside else members, skip, None)
 
 
@@ -33,52 +39,29 @@ def _grouped(members: Iterator[Sample]) -> Iterator[Sample]:
         yield from (part._replace(beside=beside) for part in parts if not part.beside)
 
 
-class _CheckedHeader(tarfile.TarInfo):
-    """On its own, tarfile takes a missing or broken header for the end of the archive."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
-                raise
-            raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
-
-
-def _members(file: BinaryIO, beside: bool) -> Iterator[Sample]:
+def _members(tar: TarReader, beside: bool) -> Iterator[Sample]:
     """The pictures; with `beside`, each other file too, as a sample that holds nothing else."""
     found = False
-    try:
-        with tarfile.open(
-            fileobj=file, mode="r|*", tarinfo=_CheckedHeader, bufsize=1 << 16
-        ) as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
-                if not member.isdir() and (sample := _sample(archive, member, beside)):
-                    found |= not sample.beside
-                    yield sample
-    except tarfile.TarError as error:
-        raise SightlyError(f"truncated or damaged tar: {error}") from error
+    for member in tar:
+        if not member.is_folder and (sample := _sample(tar, member, beside)):
+            found |= not sample.beside
+            yield sample
     if not found:
         raise SightlyError("no pictures in this tar")
 
 
-def _sample(archive: tarfile.TarFile, member: tarfile.TarInfo, beside: bool) -> Sample | None:
-    name = member.name.removeprefix("./")
-    key = key_of(name)
-    if not member.isfile():
+def _sample(tar: TarReader, member: Member, beside: bool) -> Sample | None:
+    name, key = member.name, key_of(member.name)
+    if not member.is_file:
         link = ImageError("a link, which cannot be followed in a tar")
         return None if kind_passed_over(name) else Sample(link, name, key)
-    content = archive.extractfile(member)
-    assert content is not None
-    head = content.read(HEAD_BYTES)
+    head = tar.read(HEAD_BYTES)
     if kind := kind_passed_over(name, head):
         if not beside or kind == SYSTEM_FILE or member.size > MAX_BYTES:
             return None
-        return Sample(b"", name, key, {name[len(key) :]: head + content.read()})
+        return Sample(b"", name, key, {name[len(key) :]: head + tar.read()})
     try:
         check_file_size(member.size)
     except ImageError as error:
         return Sample(error, name, key)
-    return Sample(head + content.read(), name, key)
+    return Sample(head + tar.read(), name, key)

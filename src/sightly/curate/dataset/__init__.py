@@ -1,0 +1,1 @@
+"""Writes the kept samples in the form that they came in, with their scores."""
