@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from sightly.errors import SightlyError
+from sightly.images.digest import picture_digest
 from sightly.ratings.read import read_ratings
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -333,3 +334,14 @@ def test_pairs(read):
     for row, message in {"a,": "needs both", "a,./a": "with itself"}.items():
         with pytest.raises(SightlyError, match=f"row 3 .*{message}"):
             read(f"winner,loser\na,b\n{row}\n")
+
+
+def test_a_rating_is_not_put_on_another_picture_of_the_same_name(tmp_path):
+    rows = ["image,score,digest"]
+    for name, stars in ("a", 1), ("b", 3), ("c", 5):
+        (tmp_path / f"{name}.jpg").write_text(name)
+        rows.append(f"{name}.jpg,{stars},{picture_digest(name.encode())}")
+    (tmp_path / "ratings.csv").write_text("\n".join(rows))
+    (tmp_path / "b.jpg").write_text("a new photo")
+    ratings = read_ratings(tmp_path / "ratings.csv")
+    assert (ratings.score.mean.tolist(), ratings.changed) == ([1, 5], (str(tmp_path / "b.jpg"),))

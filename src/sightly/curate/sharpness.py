@@ -94,17 +94,17 @@ def compare(one: Detail, other: Detail) -> Lead:
     )
     floor = _NOISE_MARGIN * np.maximum(our_noise, their_noise)
     # Each direction counts alike, since a shake leaves the edges that run along it sharp.
-    gains = np.log((ours + floor) / (theirs + floor))
+    log_ratios = np.log((ours + floor) / (theirs + floor))
     trust = np.maximum(ours, theirs)
     trust = trust / (trust + floor) * (match > _MIN_MATCH)
-    gain = ((gains * trust).sum(axis=1) / (trust.sum(axis=1) + 0.1)).sum(axis=0)
+    gain = ((log_ratios * trust).sum(axis=1) / (trust.sum(axis=1) + 0.1)).sum(axis=0)
     gain = ndimage.median_filter(gain, 3)  # a lone part that differs was badly matched
 
     y, x = (place / side - 0.5 for place, side in zip(here, one.layout.shape, strict=True))
     centrality = np.exp(-(x**2 + y**2) / (2 * _SUBJECT_SPREAD**2))
-    claim, against = _claim(gain, centrality), _claim(-gain, centrality)
-    is_clear = max(claim, against) > _MIN_CLAIM and abs(claim - against) > _MIN_LEAD
-    clear = claim - against if is_clear else 0
+    claim, alog_ratiost = _claim(gain, centrality), _claim(-gain, centrality)
+    is_clear = max(claim, alog_ratiost) > _MIN_CLAIM and abs(claim - alog_ratiost) > _MIN_LEAD
+    clear = claim - alog_ratiost if is_clear else 0
     return Lead(clear, float((gain * centrality).sum() / centrality.sum()))
 
 

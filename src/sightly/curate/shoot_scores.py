@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from sightly.cores import usable_cores
 from sightly.curate.cache import key_of
 from sightly.errors import ImageError, SightlyError
-from sightly.images.decode import decode
+from sightly.images.decode import Decoded, decode
 from sightly.images.digest import picture_digest
+from sightly.jobs.isolation import IsolatedDecoder
 from sightly.models.folder import load_model
 from sightly.models.stored_head import StoredHead
 from sightly.ordered import ordered_map
@@ -34,6 +35,7 @@ CREATE TABLE IF NOT EXISTS pictures (
     PRIMARY KEY (model, digest)
 );
 CREATE TABLE IF NOT EXISTS tastes (taste TEXT PRIMARY KEY, model TEXT);
+CREATE TABLE IF NOT EXISTS decoding (digest TEXT PRIMARY KEY);
 """
 
 
@@ -99,8 +101,7 @@ class ShootScores:
                     if known := self._recall(digest):
                         encoded[place] = known
                     else:
-                        resize = self._learner.model.manifest.encoder.preprocessing
-                        decoded[place] = digest, decode(file, resize)
+                        decoded[place] = digest, self._decode(file, digest)
                     break
                 except (ImageError, OSError) as error:
                     encoded[place] = ImageError(getattr(error, "strerror", None) or str(error))
@@ -113,6 +114,18 @@ class ShootScores:
                 row = self._model, digest, *size, features.tobytes()
                 self._run("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", *row)
         return [encoded[place] for place in range(len(shots))]
+
+    def _decode(self, file: str, digest: str) -> Decoded:
+        """A picture that was being decoded when a run died may be what killed it."""
+        resize = self._learner.model.manifest.encoder.preprocessing
+        if not self._run("SELECT 1 FROM decoding WHERE digest = ?", digest):
+            self._run("REPLACE INTO decoding VALUES (?)", digest)
+            try:
+                return decode(file, resize)
+            finally:
+                self._run("DELETE FROM decoding WHERE digest = ?", digest)
+        with IsolatedDecoder(1) as isolated:
+            return isolated(file, resize)
 
     def _digest(self, file: str) -> str:
         state = key_of([file])

@@ -26,6 +26,8 @@ from sightly.images.limits import MAX_BYTES
 
 Parts = Iterator[bytes | memoryview]
 
+DIGEST = re.compile("[a-z2-7]{24}")
+
 _BLOCK = 1 << 20
 # TIFF's tags. The shape is width, height, bits, kind of colours and palette.
 _COLOURS, _ORIENTATION, _PROFILE, _DNG_VERSION = 262, 274, 34675, 50706

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sightly.errors import SightlyError
+from sightly.images.digest import DIGEST, picture_digest
 from sightly.images.formats import RAW_SUFFIXES, suffix_of
 from sightly.ratings.columns import read_output, refuse, vote_columns
 from sightly.ratings.formats import LabelFile, open_labels
@@ -38,7 +40,7 @@ def read_ratings(
     usual_split: Split = "all",
     test_list: str | os.PathLike[str] | None = None,
 ) -> Ratings:
-    """Read and check labels. No image is opened; show the result's `notes` to the user.
+    """Read and check labels. No image is decoded; show the result's `notes` to the user.
 
     `image_column` and `score_column` replace the usual ones; if they are among `spare_columns`,
     only where there is no usual one.
@@ -95,18 +97,36 @@ def read_ratings(
             f"the first is {sheet.where(unrated.argmax())}."
         )
     keep &= rated
+    if (changed := _changed(sheet, paths, keep)).any():
+        notes.append(
+            f"Left out {changed.sum():,} of the pictures for having changed since they were rated; "
+            f"the first is {paths[changed.argmax()]}."
+        )
+    keep &= ~changed
     notes += [
         f"Took the scale of '{output.name}' to be {describe(output.scale)}"
         + ("; --scale states another." if output.name == "score" else ".")
         for output in ratings.outputs
         if output.scale_inferred
     ]
-    ratings = replace(ratings.subset(keep), notes=tuple(notes))
+    ratings = replace(ratings.subset(keep), notes=tuple(notes), changed=tuple(paths[changed]))
     if "rater" in sheet.names and rater is None:
         ratings = pool_raters(ratings, sheet.words("rater")[keep])
     else:
         ratings = drop_repeats(ratings)
     return _without_constants(ratings, needed={"score", *map(column_name, outputs)})
+
+
+def _changed(
+    sheet: Sheet, paths: NDArray[np.object_], keep: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """The rows whose file is not the picture of their `digest`, as a report's download has it."""
+    changed = np.zeros(len(paths), bool)
+    for row, digest in enumerate(sheet.words("digest") if "digest" in sheet.names else ()):
+        if keep[row] and DIGEST.fullmatch(digest):
+            with suppress(OSError):  # reading it names the cause
+                changed[row] = picture_digest(paths[row]) != digest
+    return changed
 
 
 def _ava_beside(id_list: Path) -> Path:

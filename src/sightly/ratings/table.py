@@ -64,6 +64,7 @@ class Ratings:
     notes: tuple[str, ...] = ()  # what the user should be told about how the file was read
     pairs: Pairs | None = None  # if these are the labels, "score" only reflects each image's wins
     folder: Path | None = None  # that the labels name their images from
+    changed: tuple[str, ...] = ()  # files that are left out for no longer being what was rated
 
     def __len__(self) -> int:
         return len(self.images)

@@ -180,6 +180,7 @@ def run(learner: Learner, target: RunFolder) -> TrainingResult:
         target.release()
     failures = {learner.ratings.images[index]: cause for index, cause in prepared.failures.items()}
     figures = len(learned.trained), learned.epoch, learned.ridge_share
+    failures |= dict.fromkeys(learner.ratings.changed, "changed since it was rated")
     return TrainingResult(target.folder, *figures, validation, failures)
 
 
