@@ -20,29 +20,19 @@ from sightly.models.stored_head import StoredHead
 from sightly.ratings.table import Ratings
 from sightly.scores.columns import column_types
 from sightly.training.anchors import choose_anchors, clearly_ruined
-from sightly.scores.columns import column_types
 from sightly.training.curves import Curves
-from sightly.scores.columns import column_types
 from sightly.training.features import features_of, predict
-from sightly.scores.columns import column_types
 from sightly.training.heads import mixed, with_outputs, with_shortcut
-from sightly.scores.columns import column_types
 from sightly.training.hold_outs import hold_outs, link_groups
-from sightly.scores.columns import column_types
 from sightly.training.objectives.base import Epoch, Probabilities, Rows
-from sightly.scores.columns import column_types
 from sightly.training.objectives.choice import objective_for
-from sightly.scores.columns import column_types
 from sightly.training.preparation import Prepared, Setting
-from sightly.scores.columns import column_types
 from sightly.training.run_folder import CURVES
-from sightly.scores.columns import column_types
 from sightly.training.solvers.ridge import MOST_PICTURES, Ridge
 
 log = logging.getLogger(__name__)
 
 RIDGE_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +118,7 @@ class Learner:
         inherited = self.start and with_outputs(StoredHead.of(self.start), self.outputs)
         if inherited and not self.settings.epochs:
             return self._learn(inherited)  # without PyTorch
-        from sightly.scores.columns import column_types
-from sightly.training.solvers.gradient import contained, new_head
+        from sightly.training.solvers.gradient import contained, new_head
 
         with contained(self.processes):
             new = partial(new_head, self.prepared, self.outputs)
@@ -189,8 +178,7 @@ from sightly.training.solvers.gradient import contained, new_head
             only = Epoch(0, math.nan, math.nan, predict(head, self.tokens, held, self.processes))
             on_epoch(only)
             return Fold(rows, head, [only], solved, beside)
-        from sightly.scores.columns import column_types
-from sightly.training.solvers.gradient import GradientDescent
+        from sightly.training.solvers.gradient import GradientDescent
 
         descent = GradientDescent(head, self.objective, self.prepared, rows, held, self.processes)
         checkpoint = self.work and self.work / f"{name}.safetensors"
