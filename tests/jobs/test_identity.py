@@ -157,3 +157,58 @@ def test_a_caller_is_given_each_new_row(bench):
     photos, results = bench.photos(2), []
     run(Job(["photos"], Settings(bench.model), "s.csv"), on_result=results.append)
     assert [result.path for result in results] == photos
+
+
+def test_a_copied_project_means_its_own_pictures(bench, monkeypatch):
+    bench.photos(3, "original/p")
+    monkeypatch.chdir("original")
+    bench.score("p", output="s.csv")
+    monkeypatch.chdir(shutil.copytree(".", "../copy"))
+    Path("p/00000.jpg").unlink()
+    assert select()[:2] == (1, ["p/00001.jpg", "p/00002.jpg"])
+    bench.score("p", output="s.csv", resume=True)
+    assert len(bench.rows("s.csv")) == 3
+
+
+def test_a_link_that_leads_elsewhere_now_drops_no_score(bench, tmp_path):
+    for day, seed in ("monday", 0), ("tuesday", 1):
+        bench.put(f"{day}/a.jpg", seed)
+        Path("today").unlink(missing_ok=True)
+        Path("today").symlink_to(day)
+        bench.score("today", output="s.csv", resume=True)
+    expected = {f"{tmp_path}/monday/a.jpg": bench.expected(0), "today/a.jpg": bench.expected(1)}
+    assert bench.scores("s.csv") == expected
+
+
+def test_renumbered_shards_keep_one_row_a_sample(bench):
+    bench.tar("in/0.tar", [0, 1])
+    bench.tar("in/1.tar", [2, 3, 4])
+    bench.score("in", output="s.csv")
+    for old, new in (1, 2), (0, 1):
+        Path(f"in/{old}.tar").rename(f"in/{new}.tar")
+    assert bench.score("in", output="s.csv", resume=True).scored == 0
+    assert sorted(path[:4] for path in bench.paths("s.csv")) == ["in/1"] * 2 + ["in/2"] * 3
+
+
+def test_a_copy_of_a_score_file_is_checked_against_a_shard_that_is_here(bench):
+    for seed in 0, 1:
+        pq.write_table(pa.table({"jpg": [bench.picture(seed)]}), "a.parquet")
+        bench.score("a.parquet", output=f"{seed}.csv")
+    shutil.copy("0.csv", "s.csv")
+    assert select()[:2] == (1, [])
+
+
+def test_a_deleted_raw_lends_no_score_and_a_pair_survives_another_spelling(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "1.jpg", "2.nef", "2.jpg":
+        Path(name).write_text(name)
+    Path("s.csv").write_text(f"path,score\n1.nef,9\n1.jpg,2\n2.nef,7\n{tmp_path}/2.jpg,6\n")
+    assert sightly("select", "s.csv", "--min-score", "5")[:2] == (1, ["2.nef"])
+
+
+def test_a_pick_is_not_copied_again_after_it_was_tagged(bench):
+    (photo,) = bench.photos(1)
+    bench.score("photos", output="s.csv")
+    first = select("--copy-to", "picks")[:2]
+    tag(photo)
+    assert select("--copy-to", "picks")[:2] == first

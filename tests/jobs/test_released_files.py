@@ -1,7 +1,9 @@
 """What users stored in format version 1 opens whole. released/make.py made the files."""
 
 import os
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -77,3 +79,32 @@ def test_stars_are_still_sightlys_and_a_replaced_photo_is_noticed():
     result = CliRunner().invoke(app, ["stars", "s.csv", "--thresholds", "96,97,98,99"])
     assert "1\tphotos/a.jpg.xmp" in result.stdout
     assert "photos/b.jpg: changed since" in result.stderr
+
+
+def test_scores_follow_renumbered_photos_and_a_moved_shard():
+    before = {row["path"]: row["score"] for row in rows_of("s.csv")}
+    moves = {"photos/b.jpg": "photos/z.jpg", "photos/a.jpg": "photos/b.jpg", "whole.tar": "w.tar"}
+    for old, new in moves.items():
+        Path(old).rename(new)
+    settings = Settings("model", "cpu", "int8", Path("encoder"))
+    run(Job(["photos", "w.tar"], settings, "s.csv", resume=True))
+    after = [(row["path"], row["score"]) for row in rows_of("s.csv")]
+    moved = {moves.get(p, p).replace("whole", "w"): score for p, score in before.items()}
+    assert after == [
+        (path, pytest.approx(score, abs=2e-3)) for path, score in sorted(moved.items())
+    ]
+
+
+def test_photos_of_one_size_and_time_are_not_mixed_up():
+    with closing(sqlite3.connect(".s.csv.sightly/ledger.sqlite")) as db, db:
+        for name in "a", "b":
+            with Path(f"photos/{name}.jpg").open("ab") as file:
+                file.truncate(2000)
+            os.utime(file.name, (1, 1))
+            query = "UPDATE chunks SET stamp = '2000:1000000000' WHERE name = ?"
+            db.execute(query, [file.name.encode()])
+    score = rows_of("s.csv")[4]["score"]
+    Path("photos/a.jpg").unlink()
+    Path("photos").rename("pictures")
+    assert resume("s.csv", "pictures").scored == 0
+    assert {row["path"]: row["score"] for row in rows_of("s.csv")}["pictures/b.jpg"] == score

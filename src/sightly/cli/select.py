@@ -100,8 +100,8 @@ def select(
         with found_score_files(scores) as found:
             raise _write(lambda: each_score_file(found), criteria, dataset, remote, columns, [])
     table, records = whole_file = ratings or open_scores(*scores)
-    ranked = rank_shots(table, by)
     pictures = Pictures(records, remote, columns)
+    ranked = rank_shots(table, by, pictures)
     allowed = shots_that_meet(ranked, table, criteria.at_least)
     eligible, count = eligible_shots(allowed, top, min_score, len(ranked))
     if distinct:

@@ -56,7 +56,7 @@ def stars(
         raise SightlyError("--thresholds is for a score file, --overwrite for a report's ratings")
     table, records = ratings or open_scores(scores)
     pictures = Pictures(records)
-    shots, left_out = present_shots(rank_shots(table, by), pictures)
+    shots, left_out = present_shots(rank_shots(table, by, pictures), pictures)
     owner: Owner = "user, overwriting" if overwrite else "user" if ratings else "sightly"
     if ratings:
         given = [round(shot.score) for shot in shots]

@@ -26,6 +26,7 @@ def counts(tally: Tally) -> str:
         "failed": tally.failed,
         f"kept from before{failed}": tally.kept,
         "inputs out of reach keep their rows": tally.out_of_reach,
+        "earlier pictures of the same names replaced": tally.replaced,
         "pruned": tally.pruned,
     }
     notes = (f", {count:,} {what}" for what, count in others.items() if count)

@@ -13,6 +13,7 @@ from pathlib import Path
 from sightly.curate.shots import Shot
 from sightly.errors import ImageError, SightlyError
 from sightly.files import replacing
+from sightly.images.digest import picture_digest
 from sightly.images.formats import HEAD_BYTES, PICTURE_SUFFIXES, format_of, suffix_of
 from sightly.images.xmp import existing_sidecars
 from sightly.names import is_url
@@ -126,7 +127,10 @@ class _PickFolder:
             return target.stat().st_size == len(source) and target.read_bytes() == source
         if self._link:
             return target.samefile(source)
-        return not target.is_symlink() and filecmp.cmp(target, source, shallow=False)
+        if target.is_symlink():
+            return False
+        is_same = filecmp.cmp(target, source, shallow=False)
+        return is_same or picture_digest(target) == picture_digest(source)  # but for its metadata
 
     def _place(self, target: Path, source: Path | bytes) -> None:
         if self._link:

@@ -63,11 +63,21 @@ def eligible_shots(
 def best_shots(ranked: Sequence[Shot], count: int, pictures: Pictures) -> Selection:
     """The best `count` shots that are still as they were scored, and that nobody rejected."""
     selection, done = Selection(), 0
-    while batch := ranked[done : done + count - len(selection.shots)]:
+    # The batches grow, since a shard that changed is read from its start for each.
+    while (missing := count - len(selection.shots)) and done < len(ranked):
+        batch = ranked[done : done + max(missing, done if selection.failures else 0)]
         present, failures = present_shots(batch, pictures)
-        wanted = [shot for shot in present if not is_rejected(shot)]
-        selection.shots += wanted
-        selection.rejected += len(present) - len(wanted)
+        for shot in present:
+            if len(selection.shots) == count:
+                break
+            if is_rejected(shot):
+                selection.rejected += 1
+            else:
+                selection.shots.append(shot)
+        if failures and len(selection.shots) == count:
+            last = selection.shots[-1].score
+            needed = {file for shot in batch if shot.score >= last for file in shot.files}
+            failures = [failure for failure in failures if failure[0] in needed]
         selection.failures += failures
         done += len(batch)
     return selection

@@ -13,12 +13,15 @@ from sightly.errors import ImageError, SightlyError
 from sightly.images.formats import RAW_SUFFIXES, suffix_of
 from sightly.images.xmp import Decision, read_decision
 from sightly.names import path_of
-from sightly.scores.pictures import Picture, Pictures
+from sightly.scores.pictures import Picture, Pictures, split_path
 
 # What a camera writes with each press of the shutter.
 _CAMERA_SUFFIXES = RAW_SUFFIXES | {"jpg", "jpeg", "heic", "heif", "hif"}
 # A score file of up to this many shots is taken for a shoot, and searched whole for bursts.
 LARGEST_SHOOT = 20_000
+_UNCLEAR = (
+    "unclear"  # fits no picture: without digests, two samples of one name cannot be told apart
+)
 
 Failures = list[tuple[str, ImageError]]  # by path
 
@@ -54,8 +57,11 @@ def is_rejected(shot: Shot) -> bool:
     return decision_of(shot).flag == "reject"
 
 
-def rank_shots(scores: pa.Table, by: str = "score") -> list[Shot]:
-    """The shots that have a value in the column `by`, best first; equal ones go by path."""
+def rank_shots(scores: pa.Table, by: str = "score", pictures: Pictures | None = None) -> list[Shot]:
+    """The shots that have a value in the column `by`, best first; equal ones go by path.
+
+    With `pictures`, a file that is gone or changed lends no score to another of its name.
+    """
     numeric = [field.name for field in scores.schema if pa.types.is_floating(field.type)]
     if by not in numeric:
         raise SightlyError(f"the score file has no column {by!r}; it has {', '.join(numeric)}")
@@ -66,23 +72,39 @@ def rank_shots(scores: pa.Table, by: str = "score") -> list[Shot]:
     order = pc.sort_indices(ranked, [("value", "descending"), ("path", "ascending")])
     ranked = ranked.take(order)  # failures last
     paths = [path_of(cell) for cell in ranked["path"].to_pylist()]
-    raw_stems = {stem_of(path) for path in paths if is_raw(path)}
+    all_pictures = list(map(Picture, paths, ranked["digest"].to_pylist()))
+    stems = _pairs(all_pictures, pictures)
 
     shots: dict[Picture | str, Shot] = {}
     rows: list[int] = []
-    pictures = map(Picture, paths, ranked["digest"].to_pylist())
     for picture, value, row in zip(
-        pictures, ranked["value"].to_pylist(), order.to_pylist(), strict=True
+        all_pictures, ranked["value"].to_pylist(), order.to_pylist(), strict=True
     ):
-        path = picture.path
-        is_paired = raw_stems and suffix_of(path) in _CAMERA_SUFFIXES and stem_of(path) in raw_stems
-        if (shot := shots.get(key := stem_of(path) if is_paired else picture)) is None:
+        if (shot := shots.get(key := stems.get(picture, picture))) is None:
             if value is not None:
                 shots[key] = Shot(value, [picture])
                 rows.append(row)
+        elif key == picture and not picture.digest and split_path(picture.path)[1]:
+            if value != shot.score:
+                shot.pictures[0] = picture._replace(digest=_UNCLEAR)
         elif picture not in shot.pictures:
             shot.pictures.append(picture)
     return _joined(shots.values(), rows) if has_digests else list(shots.values())
+
+
+def _pairs(rows: list[Picture], pictures: Pictures | None) -> dict[Picture, str]:
+    """The stem of each file that may be half of a pair, however its folder is spelled."""
+    names = {stem_of(os.path.basename(each.path)) for each in rows if is_raw(each.path)}  # noqa: PTH119
+    halves = [
+        each
+        for each in (rows if names else ())
+        if suffix_of(each.path) in _CAMERA_SUFFIXES
+        and stem_of(os.path.basename(each.path)) in names  # noqa: PTH119
+    ]
+    stale = pictures.stale(halves) if pictures else {}
+    stems = {each: os.path.abspath(stem_of(each.path)) for each in halves if each not in stale}  # noqa: PTH100
+    with_raw = {stem for each, stem in stems.items() if is_raw(each.path)}
+    return {each: stem for each, stem in stems.items() if stem in with_raw}
 
 
 def present_shots(shots: Iterable[Shot], pictures: Pictures) -> tuple[list[Shot], Failures]:

@@ -11,10 +11,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from sightly.jobs.work import InputState, Outcome
+from sightly.names import cell_of
 from sightly.scores.evidence import SAMPLES, Evidence
 from sightly.scores.stamps import ledger_name
-from sightly.sources.inputs import Input, size_in
+from sightly.sources.inputs import Input
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;  -- needs no shared memory, so it works on network drives
@@ -39,13 +42,13 @@ CREATE TABLE IF NOT EXISTS rows (
     line BLOB
 );
 CREATE INDEX IF NOT EXISTS rows_by_input ON rows (input, member, pass);
-CREATE INDEX IF NOT EXISTS rows_by_digest ON rows (digest, member);
+CREATE INDEX IF NOT EXISTS rows_by_digest ON rows (digest);
 CREATE INDEX IF NOT EXISTS rows_by_part ON rows (part);
 CREATE TABLE IF NOT EXISTS files (part BLOB PRIMARY KEY, outdated INTEGER);
 CREATE INDEX IF NOT EXISTS outdated_files ON files (outdated);
 CREATE TABLE IF NOT EXISTS checksums (part BLOB, checksum BLOB, PRIMARY KEY (part, checksum));
 -- How far this run has searched the copies of a picture for one that is gone.
-CREATE TEMP TABLE searched (digest TEXT, member BLOB, id INTEGER, PRIMARY KEY (digest, member));
+CREATE TEMP TABLE searched (digest TEXT PRIMARY KEY, id INTEGER);
 COMMIT;
 """
 _RELATIVE = r"NOT (CAST(name AS TEXT) GLOB '/*' OR CAST(name AS TEXT) GLOB '*:[/\]*')"
@@ -82,13 +85,17 @@ class Ledger:
         self.db = sqlite3.connect(file, check_same_thread=False)
         self.db.executescript(_SCHEMA)
         self._is_gone: Callable[[bytes], bool] = lambda name: is_gone(os.fsdecode(name))
-        self.removed = 0  # rows, since the ledger was opened
+        self.removed = self.replaced = 0  # rows, since the ledger was opened
         self.begin_run()
 
     def begin_run(self) -> None:
         self._last_earlier_row = self._value("SELECT max(id) FROM rows") or 0
-        query = "SELECT 1 FROM rows WHERE digest IS NULL AND member = x'' AND scored"
-        self.lacks_digests = bool(self._value(query))  # pictures from format 1
+        query = "SELECT 1 FROM rows WHERE digest IS NULL AND scored"
+        self.lacks_digests = bool(self._value(query))  # rows from format 1
+        query = "SELECT stamp FROM inputs GROUP BY stamp HAVING count(*) > 1"
+        self.shared_stamps = (
+            {each for (each,) in self.db.execute(query)} if self.lacks_digests else set()
+        )
 
     def close(self) -> None:
         self.db.close()
@@ -105,12 +112,24 @@ class Ledger:
         return found and Entry(*found)
 
     def scored_line(self, digest: str) -> bytes | None:
-        line: bytes | None = self._value(
-            "SELECT line FROM rows WHERE digest = ? AND scored AND id <= ? LIMIT 1",
-            digest,
-            self._last_earlier_row,
-        )
+        query = "SELECT iif(scored, line, NULL) FROM rows WHERE digest = ? AND id <= ? LIMIT 1"
+        line: bytes | None = self._value(query, digest, self._last_earlier_row)
         return line
+
+    def stamped(self, stamp: str) -> list[Entry]:
+        return [
+            Entry(*row) for row in self.db.execute("SELECT * FROM inputs WHERE stamp = ?", [stamp])
+        ]
+
+    def shards_moved_to(self, input: Input) -> list[Entry]:
+        """Crawls repeat pictures, so a shard that is gone must also have its name or its time."""
+        if not (input.is_shard and self._last_earlier_row and input.stamp):
+            return []
+        name = _file_name(ledger_name(input.name))
+        alike = self.moved_from(input)
+        return [
+            each for each in alike if each.stamp == input.stamp or _file_name(each.name) == name
+        ]
 
     def moved_from(self, input: Input) -> list[Entry]:
         """Inputs of the same size that are gone, those of the same time first."""
@@ -152,8 +171,20 @@ class Ledger:
         return self.find(input) or self._new_entry(input)
 
     def rename(self, entry: Entry, input: Input) -> None:
-        query = "UPDATE inputs SET name = ?, place = ? WHERE id = ?"
-        self.db.execute(query, [*_names(input), entry.id])
+        """Give `entry` and its rows the name of `input`."""
+        query = "SELECT id, member, part, line FROM rows WHERE input = ?"
+        for id, member, part, line in self.db.execute(query, [entry.id]).fetchall():
+            row = msgspec.json.decode(line) | {"path": cell_of(input.name + os.fsdecode(member))}
+            self.db.execute(
+                "UPDATE rows SET line = ? WHERE id = ?", [msgspec.json.encode(row) + b"\n", id]
+            )
+            self.mark_outdated(os.fsdecode(part))
+            self.removed += 1
+        name, place = _names(input)
+        self._save(entry._replace(name=name, place=place))
+
+    def set_digest(self, entry: Entry, digest: str) -> None:
+        self.db.execute("UPDATE rows SET digest = ? WHERE input = ?", [digest, entry.id])
 
     def record(
         self,
@@ -169,13 +200,13 @@ class Ledger:
             return []  # out of reach for now, which is no sign that its score is wrong
         if outcomes[0].position == 0:
             entry = entry._replace(pass_=entry.pass_ + 1, failures=0)
-        lines, parts = [], set()
+        lines, parts, shards = [], set(), self.shards_moved_to(input)
         for result in (outcome.result for outcome in outcomes if outcome.result):
             member = os.fsencode((result.path or "")[len(input.name) :])
             line, digest = encode(result.row()), result.digest
             if self._replace(entry, member, digest, line):
                 continue
-            donor = digest and self._take_moved(input, entry, member, digest)
+            donor = digest and self._take_moved(entry, member, digest, shards)
             if input.is_shard and entry.part is None:
                 keeps_name = donor and _file_name(donor.name) == _file_name(entry.name)
                 part = donor.part if donor and keeps_name else os.fsencode(part_for(input))
@@ -199,6 +230,17 @@ class Ledger:
     def drop_errors(self, is_stale: Callable[[str], bool]) -> None:
         """Remove the inputs that were never more than an error, if their name `is_stale`."""
         self._drop(f"state = {InputState.FAULT:d} AND NOT {_HAS_PICTURES}", is_stale)
+
+    def drop_moved_samples(self) -> None:
+        """Remove the rows that a changed shard left behind, where another shard now has them."""
+        self._remove(
+            """id IN (SELECT old.id FROM inputs CROSS JOIN rows AS old
+                ON old.input = inputs.id AND old.pass < inputs.pass
+            WHERE state = 1 AND inputs.pass > 1 AND EXISTS (
+                SELECT 1 FROM rows AS new JOIN inputs AS other ON other.id = new.input
+                WHERE new.digest = old.digest AND new.id > old.id AND new.member = old.member
+                    AND new.pass = other.pass))"""
+        )
 
     def prune(self, is_deleted: Callable[[str], bool]) -> int:
         """Remove the rows of deleted files and of samples that left their shard, and count them."""
@@ -234,41 +276,43 @@ class Ledger:
             self.db.execute("UPDATE rows SET pass = ? WHERE id = ?", [entry.pass_, id])
         else:
             self._remove("id = ?", id, keep_scores=is_other_picture)
+            self.replaced += bool(is_other_picture)
         return bool(old_line == line)
 
-    def _take_moved(self, input: Input, entry: Entry, member: bytes, digest: str) -> Entry | None:
+    def _take_moved(
+        self, entry: Entry, member: bytes, digest: str, shards: list[Entry]
+    ) -> Entry | None:
         """Remove this picture's row from a file that is gone, and return that file's entry."""
-        if not self._last_earlier_row:
+        query = "SELECT id FROM rows WHERE input = ? AND member = ? AND +digest = ?"
+        in_shards = ((self._value(query, each.id, member, digest), each) for each in shards)
+        donors = in_shards if member else self._gone_copies(entry, digest)
+        id, other = next((donor for donor in donors if donor[0]), (None, None))
+        if other is None:
             return None
-        query = "SELECT id FROM searched WHERE digest = ? AND member = ?"
-        start = searched = self._value(query, digest, member) or 0
-        query = (
-            "SELECT rows.id, inputs.* FROM rows JOIN inputs ON inputs.id = input"
-            " WHERE digest = ? AND member = ? AND rows.id > ? AND rows.id <= ? ORDER BY rows.id"
-        )
-        donor = None
-        for id, *fields in self.db.execute(query, [digest, member, start, self._last_earlier_row]):
-            other = Entry(*fields)
-            if other.id == entry.id or not self._is_gone(other.name):
-                searched = id
-            # Crawls repeat pictures, and a shard that was deleted for room keeps its rows.
-            elif not member or size_in(other.stamp) == size_in(input.stamp):
-                donor = id, other
-                break
-        if searched > start and not member:
-            self.db.execute("REPLACE INTO searched VALUES (?, ?, ?)", [digest, member, searched])
-        if donor is None:
-            return None
-        id, other = donor
         self._remove("id = ?", id)
-        query = (
-            "UPDATE inputs SET state = 2, done = 0 WHERE id = ?"  # to be read anew if it returns
-        )
-        if not self._value("SELECT 1 FROM rows WHERE input = ? AND member != x''", other.id):
+        if self._value("SELECT 1 FROM rows WHERE input = ? AND member != x''", other.id):
+            self._save(other._replace(state=InputState.FAULT, done=0))  # read anew if it returns
+        else:
             self._remove("input = ?", other.id)
-            query = "DELETE FROM inputs WHERE id = ?"
-        self.db.execute(query, [other.id])
+            self.db.execute("DELETE FROM inputs WHERE id = ?", [other.id])
         return other
+
+    def _gone_copies(self, entry: Entry, digest: str) -> Iterator[tuple[int, Entry]]:
+        if not self._last_earlier_row:
+            return
+        start = self._value("SELECT id FROM searched WHERE digest = ?", digest) or 0
+        query = (
+            "SELECT rows.id, member, inputs.* FROM rows JOIN inputs ON inputs.id = input"
+            " WHERE digest = ? AND rows.id > ? AND rows.id <= ? ORDER BY rows.id"
+        )
+        for id, member, *fields in self.db.execute(query, [digest, start, self._last_earlier_row]):
+            self.db.execute("REPLACE INTO searched VALUES (?, ?)", [digest, id])
+            if (
+                not member
+                and (other := Entry(*fields)).id != entry.id
+                and self._is_gone(other.name)
+            ):
+                yield id, other
 
     def _remove(self, condition: str, *values: object, keep_scores: bool = False) -> None:
         query = f"SELECT part, count(*) FROM rows WHERE {condition} GROUP BY +part"

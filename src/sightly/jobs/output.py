@@ -1,10 +1,11 @@
 """An output that a killed run can take up again: a ledger, and a writer of the user's files."""
 
+import logging
 import os
 import shutil
 import sqlite3
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -23,16 +24,18 @@ from sightly.jobs.parts import Parts
 from sightly.jobs.publisher import Publisher
 from sightly.jobs.single_file import SingleFile
 from sightly.jobs.target import Target
-from sightly.jobs.upgrade import completed, is_format_1, upgrade
+from sightly.jobs.upgrade import completed, earlier_line, follow_shard, is_format_1, upgrade
 from sightly.jobs.work import InputState, Outcome, Task
 from sightly.models.folder import built_in_models
-from sightly.names import is_url
+from sightly.names import is_url, printable
 from sightly.scores.columns import RowFormat
 from sightly.scores.evidence import base_directory
 from sightly.scores.origin import LEDGER, Origin, ScorerIdentity, forget_origin
 from sightly.scoring.result import Result
 from sightly.sources.inputs import Input, place_of
 from sightly.sources.storage import is_gone
+
+log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 0.25
 MAX_PENDING = 10_000  # rows, after which scoring waits for the disk
@@ -127,7 +130,7 @@ class ResumableOutput:
         if not self._is_resumed:
             return Task(input), None
         with self._lock:
-            entry = self._ledger.find(input)
+            entry = self._entry(input)
             if entry and entry.state == InputState.DONE and input.stamp in ("", entry.stamp):
                 return None, entry
             if entry and input.is_shard and input.stamp and input.stamp == entry.stamp:
@@ -172,15 +175,34 @@ class ResumableOutput:
 
         def is_deleted(name: str) -> bool:
             path = self._path(name)
-            return is_gone(path) and (is_url(path) or not _looks_unmounted(Path(path)))
+            if not is_gone(path):
+                return False
+            if not is_url(path) and (folder := _unmounted(Path(path))):
+                spared[folder] += 1
+                return False
+            return True
 
+        spared: Counter[Path] = Counter()
         if not self._is_resumed:
             return 0
         with self._ledger.transaction():
             self._ledger.drop_errors(is_stale_error)
+            self._ledger.drop_moved_samples()
             pruned = self._ledger.prune(is_deleted) if prune else 0
             self._writer.committing()
+        for folder, count in spared.items():
+            log.warning(
+                "%s may be a drive that is not mounted, so %d files keep their rows; "
+                "to prune them, remove it or put a file in it",
+                printable(str(folder)),
+                count,
+            )
         return pruned
+
+    @property
+    def replaced(self) -> int:
+        """The rows that gave way to another picture of their name."""
+        return self._ledger.replaced
 
     def close(self, *, whole: bool) -> None:
         with closing(self._ledger):
@@ -191,20 +213,28 @@ class ResumableOutput:
 
     def _task(self, input: Input, entry: Entry | None, skip: int, portable: bool) -> Task:
         ledger = self._ledger
-        alike = [entry] if entry else []
-        if input.stamp and (portable or ledger.lacks_digests):
-            alike += ledger.moved_from(input)
-        for other in alike if not (input.is_shard or input.is_remote) else ():
-            # Format 1 knew a picture by its size and time alone.
-            is_same = other.stamp == input.stamp.rpartition(":")[0] and entry in (None, other)
-            if is_same and (lines := ledger.scored_lines(other)):
-                ledger.rename(other, input)
-                return Task(input, 0, partial(completed, self._result(lines[0][1]), input.place))
+        if ledger.lacks_digests and (earlier := earlier_line(ledger, input, entry, self._path)):
+            return Task(input, 0, partial(completed, self._result(earlier), input.place))
         if not portable:
             return Task(input, skip, self._recall)
+        alike = [*filter(None, [entry]), *(ledger.moved_from(input) if input.stamp else ())]
         lines = [each for other in alike for each in ledger.scored_lines(other)]
         known = {digest: self._result(line) for digest, line in lines if digest}
         return Task(input, skip, known.get, 1 + len(known))
+
+    def _entry(self, input: Input) -> Entry | None:
+        ledger = self._ledger
+        entry = ledger.find(input)
+        if entry is None and ledger.lacks_digests and input.is_shard:
+            follow_shard(ledger, input)
+            return ledger.find(input)
+        if entry and entry.place != os.fsencode(input.place) and input.stamp:
+            # A link on the way leads elsewhere now, and the earlier file is still where it was.
+            earlier = Input.at(os.fsdecode(entry.place))
+            if Path(earlier.place).exists() and not Path(earlier.place).samefile(input.place):
+                ledger.rename(entry, earlier)
+                return ledger.find(input)
+        return entry
 
     def _recall(self, digest: str) -> Result | None:
         with self._lock:
@@ -270,7 +300,8 @@ def _clear(target: Target) -> None:
         file.unlink()
 
 
-def _looks_unmounted(missing: Path) -> bool:
-    """Whether it lies behind a broken link, or whole folders below one that is now empty."""
+def _unmounted(missing: Path) -> Path | None:
+    """The broken link that it lies behind, or the empty folder that it was whole folders below."""
     nearest = next(folder for folder in missing.parents if os.path.lexists(folder))
-    return not nearest.exists() or (nearest != missing.parent and not any(nearest.iterdir()))
+    is_void = not nearest.exists() or (nearest != missing.parent and not any(nearest.iterdir()))
+    return nearest if is_void else None

@@ -105,6 +105,7 @@ def run(
             with output.writing() as write:
                 pour(write)
             tally.pruned = output.drop(finder.has_found, prune=job.prune)
+            tally.replaced = output.replaced
     return tally
 
 
@@ -187,7 +188,7 @@ def _bursts(inputs: Iterable[Input]) -> Iterator[Iterator[Input]]:
 def _why_missing(input: Input) -> str:
     try:
         with open_file(input.place):
-            return "it changed while it was looked for"
+            return "it was out of reach for a moment; try again"
     except OSError as error:
         return cause_of(error)
 

@@ -20,6 +20,7 @@ class Tally:
     kept_failures: int = 0
     out_of_reach: int = 0  # finished inputs, whose rows stay
     pruned: int = 0
+    replaced: int = 0  # rows whose path now holds another picture
     passed_over: Counter[str] = field(default_factory=Counter)
     shards_passed_over: Sequence[str] = ()
     first_failures: list[Result] = field(default_factory=list)

@@ -3,16 +3,19 @@
 import csv
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from sightly.errors import ImageError
 from sightly.images.decode import decode
-from sightly.jobs.ledger import Ledger
+from sightly.images.digest import picture_digest
+from sightly.jobs.ledger import Entry, Ledger
 from sightly.jobs.publisher import checksum_of, is_start_of
 from sightly.jobs.target import Target
 from sightly.jobs.work import InputState
@@ -21,7 +24,7 @@ from sightly.names import path_of
 from sightly.scores.columns import PICTURE_COLUMNS, RowFormat, csv_line
 from sightly.scores.pictures import split_path
 from sightly.scoring.result import Result
-from sightly.sources.inputs import Input, kind_of
+from sightly.sources.inputs import Input, kind_of, local_stamp
 from sightly.sources.tars import key_of
 
 _SMALLEST = Preprocessing(size=1, resample="bilinear", mean=(0, 0, 0), std=(1, 1, 1))
@@ -65,9 +68,54 @@ def upgrade(ledger: Ledger, target: Target, rows: RowFormat) -> None:
                     "INSERT INTO rows VALUES (NULL, ?, ?, 1, NULL, ?, ?, ?)",
                     (entry.id, os.fsencode(member), row["error"] is None, part, rows.encode(row)),
                 )
+        # Only digests tell two samples of one name apart, so their shard is scored again.
+        twice = "SELECT input FROM rows GROUP BY input, member HAVING count(*) > 1"
+        db.execute(f"UPDATE inputs SET stamp = '', state = 2 WHERE id IN ({twice})")
         for table in "chunks", "parts", "digests":
             db.execute(f"DROP TABLE {table}")
     ledger.begin_run()
+
+
+def earlier_line(
+    ledger: Ledger, input: Input, entry: Entry | None, path_of_name: Callable[[str], str]
+) -> bytes | None:
+    """The row of format 1 that is this picture's by size and time, which is given its digest."""
+    if input.is_shard or input.is_remote or not input.stamp:
+        return None
+    stamp = input.stamp.rpartition(":")[0]
+
+    def has_left(other: Entry) -> bool:
+        now = local_stamp(path_of_name(os.fsdecode(other.name)), "picture")
+        return not now.startswith(f"{stamp}:")
+
+    other = entry if entry and entry.stamp == stamp else _only(ledger.stamped(stamp), input)
+    if other != entry and other and stamp in ledger.shared_stamps and not _same_name(other, input):
+        return None  # it is the only one left because the others were matched
+    if not (
+        other and (other == entry or has_left(other)) and (lines := ledger.scored_lines(other))
+    ):
+        return None
+    with suppress(OSError):
+        ledger.set_digest(other, picture_digest(input.place))
+        return lines[0][1]
+    return None
+
+
+def follow_shard(ledger: Ledger, input: Input) -> None:
+    """Give a moved shard its rows of format 1, which have no digests to be known by."""
+    gone = [each for each in ledger.moved_from(input) if each.stamp == input.stamp]
+    if (other := _only(gone, input)) and not any(d for d, _ in ledger.scored_lines(other)):
+        ledger.rename(other, input)
+
+
+def _only(entries: list[Entry], input: Input) -> Entry | None:
+    """Frames of a burst, or the files of an archive, can share a size and a time."""
+    named = [entry for entry in entries if _same_name(entry, input)]
+    return named[0] if len(named) == 1 else None if len(entries) != 1 else entries[0]
+
+
+def _same_name(entry: Entry, input: Input) -> bool:
+    return Path(os.fsdecode(entry.name)).name == Path(input.name).name
 
 
 def completed(earlier: Result, place: str, digest: str) -> Result | None:

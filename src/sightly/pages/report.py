@@ -83,7 +83,7 @@ def write_report(
     causes = {row: str(left_out[p]) for row, p in zip(places, sample, strict=True) if p in left_out}
     table = _as_failures(table, causes)
     places = places[[picture not in left_out for picture in sample]]
-    shots = rank_shots(table)
+    shots = rank_shots(table, pictures=pictures if thumbnails else None)
     notes = {}
     if thumbnails and len(shots) <= LARGEST_SHOOT:
         notes = _burst_notes(judged_bursts(shots, pictures, on_progress)) if bursts else {}

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from sightly.errors import SightlyError
 from sightly.images.digest import picture_digest
+from sightly.images.formats import RAW_SUFFIXES, suffix_of
 from sightly.scores.origin import Origin
-from sightly.sources.inputs import Columns, Input, kind_of, local_stamp, size_in
+from sightly.sources.inputs import Columns, Input, kind_of, local_stamp
 from sightly.sources.read import read_samples
 
 SAMPLES = 64  # files that are looked for, to tell which folder their names start from
+_OF_FIXED_SIZE = RAW_SUFFIXES | {"bmp", "pbm", "pgm", "pnm", "ppm", "psd", "tif", "tiff"}
 
 
 class Evidence(NamedTuple):
@@ -21,18 +23,20 @@ class Evidence(NamedTuple):
     digest: str | None  # of a shard, that of its first picture
     stamp: str
 
-    def at_a_glance(self, stamp: str) -> bool | None:
-        """Whether the file that now has `stamp` is the same. None if it must be read to tell."""
+    def at_a_glance(self, path: str, stamp: str) -> bool | None:
+        """Whether `path`, which now has `stamp`, is the same. None if it must be read to tell."""
         if not stamp:
             return False
         if f"{self.stamp}:".startswith(f"{stamp}:"):  # a table's stamp goes on with its columns
             return True
         if self.digest:
             return None
-        return not self.stamp or size_in(self.stamp) == size_in(stamp)
+        # Without a digest: a copy may have another time, and compressed data's size is telling.
+        telling = 2 if suffix_of(path) in _OF_FIXED_SIZE else 1
+        return not self.stamp or self.stamp.split(":")[:telling] == stamp.split(":")[:telling]
 
     def fits(self, path: str) -> bool:
-        if (verdict := self.at_a_glance(local_stamp(path, kind_of(path)))) is not None:
+        if (verdict := self.at_a_glance(path, local_stamp(path, kind_of(path)))) is not None:
             return verdict
         with suppress(SightlyError, OSError):
             with closing(read_samples(Input.at(path), Columns())) as samples:
@@ -59,12 +63,13 @@ def base_directory(
         if (found := [each for each in samples if os.path.lexists(base / each[0])])
     }
     fallback = candidates[1] if origin else next(iter(present), Path.cwd())
+    if origin and not fallback.exists() and candidates[0].is_dir() and candidates[0] not in present:
+        fallback = candidates[0]
     if not samples or present.keys() <= {fallback}:
         return fallback if samples else Path.cwd()
 
-    def support(base: Path) -> int:
+    def is_supported(base: Path) -> bool:
         fitting = sum(evidence.fits(str(base / name)) for name, evidence in present[base])
-        return fitting if 2 * fitting >= len(present[base]) else 0
+        return 2 * fitting >= len(present[base])
 
-    supports = {base: support(base) for base in present}
-    return max(supports, key=supports.__getitem__) if any(supports.values()) else fallback
+    return next(filter(is_supported, present), fallback)

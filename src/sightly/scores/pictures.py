@@ -66,9 +66,9 @@ class Pictures:
             if is_url(file):
                 continue
             now, then = stamp_now(file, kind_of(file)), self._stamp(file, member, picture.digest)
-            if member and not (now and then):
+            if member and not now:
                 continue
-            verdict = Evidence(picture.digest, then).at_a_glance(now)
+            verdict = Evidence(picture.digest, then).at_a_glance(file, now)
             if verdict is None:
                 unsure.append(picture)
             elif not verdict:
@@ -115,8 +115,9 @@ class Pictures:
 
     def is_unchanged(self, picture: Picture, stamp: str) -> bool:
         """Whether its file, which now has `stamp`, is known to hold `picture` without a look."""
-        then = self._stamp(*split_path(picture.path), picture.digest)
-        return bool(Evidence(picture.digest, then).at_a_glance(stamp))
+        file, member = split_path(picture.path)
+        then = self._stamp(file, member, picture.digest)
+        return bool(Evidence(picture.digest, then).at_a_glance(file, stamp))
 
     def _is_unchanged(self, file: str, wanted: Iterable[Picture]) -> bool:
         if kind_of(file) != "picture":  # a name may stand twice in a shard

@@ -179,7 +179,7 @@ class Scorer:
                 with suppress(OSError, ValueError):  # decoding names the cause
                     digest = picture_digest(source)
             if digest and named.recall and (earlier := named.recall(digest)):
-                return replace(earlier, path=named.path), None
+                return replace(earlier, path=named.path, digest=digest), None
             decoded = source if isinstance(source, Decoded) else named.decode(source, self._resize)
         except (ImageError, OSError, MemoryError) as error:
             cause = str(error) or type(error).__name__

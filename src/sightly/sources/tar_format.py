@@ -50,7 +50,7 @@ class TarReader:
 
     def __iter__(self) -> Iterator[Member]:
         header, fields = b"", dict[bytes, bytes]()
-        while (block := self._exactly(BLOCK)) != END[:BLOCK]:
+        while (block := self._exactly(BLOCK, "truncated header")) != END[:BLOCK]:
             header, kind, size = header + block, block[156], self._checked_size(block)
             if kind in _EXTENSIONS:
                 if len(header) + size > _MAX_EXTENSION:
@@ -89,13 +89,13 @@ class TarReader:
             raise self._damage("bad checksum")
         return size
 
-    def _exactly(self, size: int) -> bytes:
+    def _exactly(self, size: int, cause: str = "unexpected end of data") -> bytes:
         try:
             data: bytes = self._file.read(size)
         except EOFError:
             data = b""
         if len(data) < size:
-            raise self._damage("unexpected end of data")
+            raise self._damage(cause)
         self._offset += size
         return data
 
@@ -107,7 +107,7 @@ class TarReader:
             self._exactly(min(_MAX_EXTENSION, size - start))
 
     def _damage(self, cause: str) -> SightlyError:
-        return SightlyError(f"truncated or damaged tar: {cause} near byte {self._offset:,}")
+        return SightlyError(f"truncated or damaged tar: {cause} at byte {self._offset:,}")
 
 
 class _Unread:
