@@ -7,6 +7,7 @@ The rate is that of the pictures that the large job has more, so it leaves out t
 
 import argparse
 import io
+import os
 import subprocess
 import sys
 import tarfile
@@ -20,12 +21,22 @@ import pyarrow.parquet as pq
 from PIL import Image
 from speed import write_web_jpegs
 
+from sightly.cores import usable_cores
+
 SMALL = 8
 SHARDS = 8
 IN_PYTHON = """
 import sys, numpy, pathlib, PIL.Image, sightly
 scorer, paths = sightly.Scorer(sys.argv[1]), sorted(pathlib.Path("files").iterdir())
 assert all(result.score for result in {})
+"""
+IN_DATASETS = """
+import sys, datasets, pyarrow.parquet
+from sightly.scoring.batches import ScoreBatches
+pictures = datasets.Dataset(pyarrow.parquet.read_table("parquet"), fingerprint="pictures")
+score = ScoreBatches("jpg", sys.argv[1], threads={})
+pictures = pictures.cast_column("jpg", datasets.Image())
+assert all(pictures.map(score, batched=True, num_proc={})["score"])
 """
 
 
@@ -78,18 +89,27 @@ def commands(model: str) -> dict[str, list[str]]:
         "score_many of paths": python("scorer.score_many(paths)"),
         "score_many of PIL images": python("scorer.score_many(map(PIL.Image.open, paths))"),
         "score in a loop": python("map(scorer.score, paths)"),
+        "Parquet by datasets.map": ["-c", IN_DATASETS.format(None, None), model],
+        "Parquet by datasets.map, a process a core": [
+            "-c",
+            IN_DATASETS.format(1, usable_cores()),
+            model,
+        ],
     }
 
 
 def report(name: str, arguments: list[str], jobs: dict[int, Path]) -> None:
-    seconds = []
+    seconds, cpu_seconds = [], []
     for folder in jobs.values():
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), sum(os.times()[2:4])
         subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
         seconds.append(time.perf_counter() - start)
+        cpu_seconds.append(sum(os.times()[2:4]) - cpu_start)
     (few, many), (short, long) = jobs, seconds
     rate = (many - few) / (long - short)
-    print(f"| {name} | {short:.1f} s | {many:,} in {long:.1f} s | {rate:.0f} |", flush=True)
+    cost = 1000 * (cpu_seconds[1] - cpu_seconds[0]) / (many - few)
+    times = f"{short:.1f} s | {many:,} in {long:.1f} s"
+    print(f"| {name} | {times} | {rate:.0f} | {cost:.1f} |", flush=True)
 
 
 def main() -> None:
@@ -100,7 +120,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the paths whose name has this")
     options = parser.parse_args()
     runs = commands(options.model)
-    print(f"| Path | {SMALL} pictures | Many | Images/s |\n|---|---|---|---|")
+    print(f"| Path | {SMALL} pictures | Many | Images/s | CPU ms each |\n|---|---|---|---|---|")
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         files = write_web_jpegs(options.data / "live/images", folder, 50)
@@ -111,13 +131,14 @@ def main() -> None:
             if options.only in name:
                 report(name, arguments, jobs)
         for name, photo in large_photos(options.data.resolve(), folder).items():
+            if options.only not in name:
+                continue
             jobs = {count: folder / name / str(count) for count in (SMALL, options.count // 20)}
             for count, job in jobs.items():
                 (job / "files").mkdir(parents=True)
                 for number in range(count):
                     (job / f"files/{number}{photo.suffix}").write_bytes(photo.read_bytes())
-            if options.only in name:
-                report(name, runs["files"], jobs)
+            report(name, runs["files"], jobs)
 
 
 if __name__ == "__main__":

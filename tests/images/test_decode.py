@@ -175,7 +175,7 @@ def test_every_depth_gives_the_same_pixels(photo, encoded, tiff_of):
 @pytest.mark.parametrize(
     ("array", "cause"),
     [
-        (np.zeros((3, 20, 20), np.uint8), "shape"),
+        (np.zeros((5, 20, 20), np.uint8), "shape"),
         (np.zeros(5), "shape"),
         (np.zeros((0, 5, 3), np.uint8), "empty"),
         (np.full((4, 4), np.nan), "range"),

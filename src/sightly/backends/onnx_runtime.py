@@ -1,9 +1,8 @@
 """A model on ONNX Runtime. A small batch on each core is the fastest way through many pictures."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from sightly.backends.prepared import prepare_encoder
 from sightly.errors import SightlyError
 from sightly.export.binding import bind, parse_graph
 from sightly.export.session import open_session
+from sightly.forks import PerProcess
 from sightly.models.folder import HEAD_GRAPH, HEAD_WEIGHTS, Model
 from sightly.models.manifest import EncoderSpec
 from sightly.models.stored_encoder import StoredEncoder
@@ -29,14 +29,14 @@ class CpuEncoder:
     def __init__(self, encoder: StoredEncoder) -> None:
         self.spec = encoder.spec
         self.batch_size = cpu_batch_size(encoder.spec)
-        self._session = cache(partial(open_session, prepare_encoder(encoder)))
-        self._opening = Lock()
+        self._open = partial(open_session, prepare_encoder(encoder))
+        self._sessions: dict[int, PerProcess[Any]] = {}  # by their number of threads
 
     def run(self, pixels: NDArray[np.uint8], threads: int = 1) -> list[NDArray[Any]]:
         """From (batch, size, size, 3), the graph's outputs. Calls may overlap."""
-        with self._opening:
-            session = self._session(threads)
-        return list(session.run(None, {"pixels": pixels}))
+        if threads not in self._sessions:
+            self._sessions.setdefault(threads, PerProcess(partial(self._open, threads)))
+        return list(self._sessions[threads]().run(None, {"pixels": pixels}))
 
     def tokens(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
         """(batch, tokens, width) for each layer."""
@@ -50,7 +50,8 @@ class CpuNetwork:
         if precision == "int8" and stored.calibration is None:
             raise SightlyError(f"{model.folder} was not calibrated for int8; use --precision fp32")
         head = bind(parse_graph(model.read(HEAD_GRAPH)), model.weights(HEAD_WEIGHTS))
-        self._head = open_session(head.SerializeToString(), threads=1)
+        self._head = PerProcess(partial(open_session, head.SerializeToString(), threads=1))
+        self._head()  # a graph that cannot be loaded is an error now
         self.encoder = CpuEncoder(
             stored if precision == "int8" else replace(stored, calibration=None)
         )
@@ -88,4 +89,4 @@ class CpuNetwork:
 
     def _query(self, encoded: list[NDArray[Any]]) -> list[NDArray[np.float32]]:
         tokens = dict(zip(self._manifest.encoder.token_names, encoded, strict=False))
-        return list(self._head.run(None, tokens))
+        return list(self._head().run(None, tokens))

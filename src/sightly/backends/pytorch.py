@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sightly.backends.choice import DeviceError
 from sightly.errors import SightlyError
+from sightly.forks import PerProcess
 from sightly.models.folder import Model
 from sightly.models.stored_encoder import StoredEncoder
 from sightly.network.encoder import Encoder
@@ -24,7 +25,7 @@ Value = TypeVar("Value")
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # Of an output's length: several times what rounding does, and far less than a faulty card.
 MAX_ERROR = {"fp32": 0.05, "fp16": 0.1, "bf16": 0.3}
-_MPS_THREAD = ThreadPoolExecutor(1, "mps")
+_THREAD = PerProcess(partial(ThreadPoolExecutor, 1, "torch"))
 
 
 def check_device(device: str) -> None:
@@ -39,8 +40,9 @@ def check_device(device: str) -> None:
 
 
 def _on_its_thread(device: str, work: Callable[[], Value]) -> Value:
-    """Metal aborts the process when two threads use it at once."""
-    return _MPS_THREAD.submit(work).result() if device == "mps" else work()
+    """Metal aborts the process when two threads use it at once. On a CPU, OpenMP hangs in a
+    forked child's main thread if the parent's has used it."""
+    return _THREAD().submit(work).result() if device in ("mps", "cpu") else work()
 
 
 def _tried(device: str, work: Callable[[], Value]) -> Value:
@@ -59,9 +61,9 @@ class TorchEncoder:
         self.batch_size = 128 if device.startswith("cuda") else 16
         self.encoder = Encoder.frozen(encoder.spec, encoder.weights())
         self._copies: torch.cuda.Stream | None = None
-        self._turn = Lock()
+        self._turn = PerProcess(Lock)
         if device == "cpu":
-            self._move()
+            _on_its_thread(device, self._move)
             return
         picture = _known_picture(encoder.spec.preprocessing.size)
         expected = self._summary(picture)
@@ -98,7 +100,7 @@ class TorchEncoder:
             # On a stream of its own, so that one thread's copy overlaps another's network.
             with torch.cuda.stream(self._copies):
                 batch = batch.pin_memory().to(self.device)
-        with self._turn:
+        with self._turn():
             outputs = self._outputs(self.encoder(batch.to(self.device)))
         return [output.cpu().numpy() for output in outputs]  # while the next batch is queued
 

@@ -7,13 +7,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from sightly.errors import ImageError
+from sightly.images.arrays import channels_last, is_tensor
 from sightly.images.colour import Profile, describes_inks, to_srgb
 from sightly.images.limits import MEMORY
 from sightly.images.read import read_file
@@ -21,7 +22,10 @@ from sightly.images.samples import stored_of_array, with_8_bit_samples
 from sightly.images.stored import TRANSPOSITIONS, Stored, reduction
 from sightly.images.transparency import background_for, opaque
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ImageSource: TypeAlias = Union[str, os.PathLike[str], bytes, Image.Image, NDArray[Any], "Tensor"]
 
 # Halving blurs a little, and models judge sharpness. Stopping this far above the input's size
 # leaves the picture about as sharp as a photo editor's own downsizing does.
@@ -134,8 +138,8 @@ def _read(source: ImageSource, min_side: int | None) -> Stored:
         from sightly.images.in_memory import read_image
 
         return read_image(source, min_side)
-    if isinstance(source, np.ndarray):
-        return stored_of_array(source)
+    if isinstance(source, np.ndarray) or is_tensor(source):
+        return stored_of_array(channels_last(source))
     raise ImageError(
         f"not a picture: a {type(source).__name__}; expected a path, bytes, a PIL image or an array"
     )

@@ -9,13 +9,14 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from sightly.errors import ImageError
+from sightly.forks import PerProcess
 from sightly.images.jpeg import read_jpeg
 from sightly.images.limits import count_pixels
 from sightly.images.read import read_file
 from sightly.images.stored import TRANSPOSITIONS, Stored, described_by
 
 # A caller may pass one unloaded image twice, and Pillow cannot load it in two threads at once.
-_LOCKS = [threading.Lock() for _ in range(61)]
+_LOCKS = PerProcess(lambda: [threading.Lock() for _ in range(61)])
 # Loading would miss damage, depth and colours, and give a RAW's thumbnail.
 _READ_AGAIN = ("JPEG", "MPO", "PNG", "AVIF", "TIFF", "PSD")
 _COMPARED_SIZE = (16, 16)
@@ -23,7 +24,7 @@ _COMPARED_SIZE = (16, 16)
 
 def read_image(image: Image.Image, min_side: int | None) -> Stored:
     count_pixels(image.size)
-    with _LOCKS[id(image) % len(_LOCKS)]:
+    with _LOCKS()[id(image) % len(_LOCKS())]:
         try:
             if (data := undecoded_file(image)) is None:
                 image.load()

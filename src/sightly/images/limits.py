@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sightly.errors import ImageError
+from sightly.forks import PerProcess
 
 MAX_PIXELS = 300_000_000
 MAX_SIDE = 300_000  # Photoshop's own; each row and column costs memory, whatever its length
@@ -43,34 +44,34 @@ class MemoryBudget:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._held: dict[int, int] = {}  # by thread, oldest first
-        self._freed = threading.Condition()
+        self._held = PerProcess(dict[int, int])  # by thread, oldest first
+        self._freed = PerProcess(threading.Condition)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """What this thread claims inside the block is given back at its end."""
-        thread = threading.get_ident()
-        with self._freed:
-            self._held[thread] = 0
+        thread, held, freed = threading.get_ident(), self._held(), self._freed()
+        with freed:
+            held[thread] = 0
         try:
             yield
         finally:
-            with self._freed:
-                del self._held[thread]
-                self._freed.notify_all()
+            with freed:
+                del held[thread]
+                freed.notify_all()
 
     def claim(self, size: int) -> None:
-        thread = threading.get_ident()
+        thread, held, freed = threading.get_ident(), self._held(), self._freed()
 
         def may_go_on() -> bool:
-            oldest, *others = self._held
-            return thread == oldest or size + sum(map(self._held.__getitem__, others)) <= self._size
+            oldest, *others = held
+            return thread == oldest or size + sum(map(held.__getitem__, others)) <= self._size
 
-        with self._freed:
-            if self._held[thread] + size > MAX_MEMORY:
+        with freed:
+            if held[thread] + size > MAX_MEMORY:
                 raise ImageError(f"too large: decoding it would take over {MAX_MEMORY >> 30} GiB")
-            self._freed.wait_for(may_go_on)
-            self._held[thread] += size
+            freed.wait_for(may_go_on)
+            held[thread] += size
 
 
 MEMORY = MemoryBudget(SHARED_MEMORY)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from sightly.errors import ImageError, install_hint
+from sightly.forks import on_new_thread
 from sightly.images.jpeg import read_jpeg
 from sightly.images.limits import MEMORY, count_pixels
 from sightly.images.samples import stored_of_array
@@ -36,7 +37,7 @@ def read_raw(
                 file.seek(0)
                 raw.open_buffer(file)
             if looks_cut:  # A preview may outlive the cut. LibRaw raises if the rest did not.
-                raw.unpack()
+                on_new_thread(raw.unpack)
             return _preview(raw, min_side) or _develop(raw, min_side)
         except rawpy.LibRawFileUnsupportedError as error:
             raise ImageError("damaged RAW, or from a camera that LibRaw does not know") from error
@@ -69,5 +70,7 @@ def _develop(raw: "RawPy", min_side: int | None) -> Stored:
     halve = min_side is not None and min(size) // 2 >= min_side
     full_size = size[::-1] if raw.sizes.flip & 4 else size
     # LibRaw turns the picture upright. Its default curve is BT.709's; this one is sRGB's.
-    upright = raw.postprocess(half_size=halve, use_camera_wb=True, gamma=(2.4, 12.92))
+    upright = on_new_thread(
+        lambda: raw.postprocess(half_size=halve, use_camera_wb=True, gamma=(2.4, 12.92))
+    )
     return replace(stored_of_array(upright), full_size=full_size)

@@ -1,1 +1,1 @@
-"""`Scorer` and `Result`."""
+"""`Scorer` and `Result`, and their forms for other people's pipelines."""

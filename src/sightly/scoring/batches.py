@@ -1,13 +1,16 @@
-"""A callable for Ray Data's `map_batches`."""
+"""A callable for Ray Data's `map_batches` and the batched `map` of Hugging Face `datasets`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from sightly.errors import SightlyError
+from sightly.images.arrays import is_tensor
 from sightly.names import is_url, path_of
 from sightly.scores.columns import PICTURE_COLUMNS, arrow_schema
 from sightly.scoring.scorer import Named, Scorer
@@ -18,9 +21,9 @@ from sightly.sources.tables import content_of
 class ScoreBatches:
     """Adds the scores, `error` and `distribution` to each batch.
 
-    `column` holds encoded pictures, arrays, paths or URLs. The new columns' names begin with
-    `prefix`. A batch may be a dict of arrays, a pandas frame or an Arrow table, and comes back as
-    the same kind.
+    `column` holds encoded pictures, PIL images, arrays, tensors, paths or URLs. The new columns'
+    names begin with `prefix`. A batch may be a dict of lists or arrays, a pandas frame or an Arrow
+    table, and comes back as the same kind. The other arguments are `Scorer`'s.
     """
 
     def __init__(
@@ -39,10 +42,13 @@ class ScoreBatches:
         self._scorer = Scorer(
             model, device=device, precision=precision, encoder=encoder, threads=threads
         )
+
+    @property
+    def _fields(self) -> list[pa.Field]:
         outputs = self._scorer.further_outputs
         # Not the picture's own columns: data sets often have a width, a height and a key already.
         left_out = {"path", *PICTURE_COLUMNS} - set(outputs)
-        self._fields = [field for field in arrow_schema(outputs) if field.name not in left_out]
+        return [field for field in arrow_schema(outputs) if field.name not in left_out]
 
     def __call__(self, batch: Any) -> Any:
         is_arrow = isinstance(batch, pa.Table)
@@ -53,7 +59,8 @@ class ScoreBatches:
             raise SightlyError(
                 f"the batch already has a column {self._prefix + taken[0]!r}; give another `prefix`"
             )
-        cells = _cells(batch[self._column]) if is_arrow else batch[self._column]
+        stored = batch[self._column] if is_arrow else _stored_files(batch, self._column)
+        cells = batch[self._column] if stored is None else _cells(stored)
         rows = [result.row() for result in self._scorer.score_many(map(_picture, cells))]
         # Arrow arrays keep their type where a whole batch failed, or none of it did.
         added = {
@@ -61,7 +68,10 @@ class ScoreBatches:
             for field in self._fields
         }
         if isinstance(batch, Mapping):
-            return {**batch, **added}
+            if not isinstance(cells, np.ndarray):
+                added = {name: _TypedList(values) for name, values in added.items()}
+            # `|` leaves a lazy batch's other columns undecoded, and so they are not encoded again.
+            return batch | added if hasattr(batch, "__or__") else {**batch, **added}
         if is_arrow:
             return pa.table({**{name: batch[name] for name in names}, **added})
         import pandas  # type: ignore[import-untyped]
@@ -71,10 +81,37 @@ class ScoreBatches:
         )
 
 
-def _cells(column: pa.ChunkedArray) -> list[Any]:
+class _TypedList(list[Any]):
+    """`datasets` takes only lists, and gives each column the type that its first batch shows."""
+
+    def __init__(self, values: pa.Array) -> None:
+        super().__init__(values.to_pylist())
+        self._type = values.type
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        return pa.array(list(self), type or self._type)
+
+
+def _stored_files(batch: Any, name: str) -> pa.ChunkedArray | None:
+    """The files behind an image column that `datasets` has not decoded yet.
+
+    It would hold the whole batch at full size, and stop at the first damaged file.
+    """
+    if name not in getattr(batch, "keys_to_format", ()):
+        return None
+    column = batch.pa_table[name]
+    if not pa.types.is_struct(column.type) or column.type.names != ["bytes", "path"]:
+        return None
+    contents, paths = column.flatten()
+    # Only `datasets` can open its own URLs, such as those into an archive.
+    named_only = paths.filter(contents.is_null()).drop_null().to_pylist()
+    return None if any(map(is_url, named_only)) else column
+
+
+def _cells(column: pa.ChunkedArray) -> Iterable[Any]:
     if isinstance(column.type, pa.BaseExtensionType):  # tensors
         return [cell for chunk in column.chunks for cell in _tensors(chunk)]
-    return list(column.to_pylist())
+    return (cell.as_py() for cell in column)
 
 
 def _tensors(chunk: pa.Array) -> Any:
@@ -87,6 +124,6 @@ def _picture(cell: Any) -> Named:
     if isinstance(cell, str | os.PathLike):
         path = path_of(os.fspath(cell))
         return Named(path, fetch(path) if is_url(path) else path)
-    if hasattr(cell, "__array_interface__") and not isinstance(cell, bytes | float):
+    if is_tensor(cell) or isinstance(cell, np.ndarray | Image.Image):
         return Named("", cell)
     return Named("", content_of(cell))

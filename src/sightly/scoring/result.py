@@ -11,7 +11,7 @@ from sightly.scores.columns import column_types
 class Result:
     """A picture's predicted rating or, in `error`, why there is none."""
 
-    path: str | None  # None for bytes, a PIL image or an array
+    path: str | None  # None for bytes, a PIL image, an array or a tensor
     score: float | None = None
     std: float | None = None
     percentile: float | None = None  # 0 to 100, among the model's reference pictures

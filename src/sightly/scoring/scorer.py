@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count, islice, takewhile
 from pathlib import Path
 from threading import Event
@@ -13,13 +13,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sightly.backends.choice import cpu_precision, open_network
+from sightly import __version__
+from sightly.backends.choice import Network, cpu_precision, open_network
 from sightly.backends.onnx_runtime import CpuNetwork
 from sightly.cores import usable_cores
 from sightly.errors import ImageError, SightlyError
+from sightly.images.arrays import is_tensor
 from sightly.images.decode import Decoded, ImageSource, Resize, decode, pixels_of, snapshot
 from sightly.images.digest import picture_digest
-from sightly.models.folder import load_model
+from sightly.models.folder import BUILT_IN_NAMES, Model, load_model
+from sightly.models.hub_models import is_hub_name
 from sightly.ordered import ordered_map, until_failure
 from sightly.scoring.result import Result
 
@@ -33,8 +36,37 @@ class Named(NamedTuple):
     decode: Callable[[ImageSource, Resize], Decoded] = decode
 
 
+class _Arguments(NamedTuple):
+    """All that a pickle holds, and so all that `datasets` knows a Scorer by in its cache."""
+
+    model: str
+    device: str
+    precision: str
+    encoder: str | None
+    threads: int | None
+    fingerprint: str
+    version: str = __version__
+
+    def open(self, model: Model) -> Network:
+        return open_network(model, self.device, self.precision, self.encoder_folder)
+
+    @property
+    def encoder_folder(self) -> Path | None:
+        return None if self.encoder is None else Path(self.encoder)
+
+
+@lru_cache(4)  # a process pool unpickles its function anew for every task
+def _reopened(arguments: _Arguments) -> tuple[Model, Network]:
+    model = load_model(arguments.model)
+    if model.fingerprint != arguments.fingerprint:
+        raise SightlyError(f"the model {arguments.model} has changed since this Scorer was made")
+    return model, arguments.open(model)
+
+
 class Scorer:
     """Predicts how people would rate pictures. One instance may serve many threads.
+
+    It works in a forked child, and is pickled as its arguments.
 
     Args:
         model: "default", "fast" or a model folder.
@@ -59,17 +91,53 @@ class Scorer:
         if threads is not None and threads < 1:
             raise SightlyError(f"threads must be 1 or more, not {threads}")
         self.model = load_model(model)
-        self.threads = threads or usable_cores()
-        manifest = self.model.manifest
-        self.bins = manifest.outputs[0].bins
-        self.further_outputs = tuple(output.name for output in manifest.outputs[1:])
-        self._encoder_folder = None if encoder is None else Path(encoder)
-        self._network = open_network(self.model, device, precision, self._encoder_folder)
-        self.precision = self._network.precision
-        self._resize = manifest.encoder.preprocessing
-        self._bin_values = [np.array(output.bins) for output in manifest.outputs]
-        self._quantiles = np.array(manifest.reference.quantiles)
-        self._percentiles = np.linspace(0, 100, len(self._quantiles))
+        # Another process may have another working directory, and another machine other caches.
+        is_name = model in BUILT_IN_NAMES or is_hub_name(model)
+        name = os.fspath(model if is_name else self.model.folder)
+        folder = None if encoder is None else str(Path(encoder).expanduser().absolute())
+        self._arguments = _Arguments(
+            name, device, precision, folder, threads, self.model.fingerprint
+        )
+        self._network = self._arguments.open(self.model)
+
+    def __getstate__(self) -> dict[str, _Arguments]:
+        # A copy loads on first use: a pool whose worker fails to unpickle waits for ever.
+        return {"_arguments": self._arguments}
+
+    @cached_property
+    def model(self) -> Model:
+        return _reopened(self._arguments)[0]
+
+    @cached_property
+    def _network(self) -> Network:
+        return _reopened(self._arguments)[1]
+
+    @cached_property
+    def threads(self) -> int:
+        return self._arguments.threads or usable_cores()
+
+    @property
+    def precision(self) -> str:
+        return self._network.precision
+
+    @property
+    def bins(self) -> tuple[float, ...]:
+        """The score that each place in a distribution stands for."""
+        return self.model.manifest.outputs[0].bins
+
+    @property
+    def further_outputs(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.model.manifest.outputs[1:])
+
+    @property
+    def _resize(self) -> Resize:
+        return self.model.manifest.encoder.preprocessing
+
+    @cached_property
+    def _percentile(self) -> Callable[[float], float]:
+        quantiles = np.array(self.model.manifest.reference.quantiles)
+        percentiles = np.linspace(0, 100, len(quantiles))
+        return lambda score: round(float(np.interp(score, quantiles, percentiles)), 2)
 
     @property
     def batch_size(self) -> int:
@@ -80,7 +148,7 @@ class Scorer:
         """Score one picture, on all cores.
 
         Args:
-            source: A path, a file's bytes, a PIL image or an array.
+            source: A path, a file's bytes, a PIL image, an array or a tensor.
 
         Raises:
             ImageError: The picture cannot be read.
@@ -101,7 +169,9 @@ class Scorer:
         Raises:
             TypeError: `sources` is one picture.
         """
-        if isinstance(sources, str | bytes | os.PathLike):
+        if isinstance(sources, str | bytes | os.PathLike) or (
+            is_tensor(sources) and sources.ndim < 4
+        ):
             raise TypeError("score_many takes an iterable of pictures; for one, use score")
         abandoned = Event()
 
@@ -141,7 +211,8 @@ class Scorer:
     def _cpu_network(self) -> CpuNetwork:
         if isinstance(self._network, CpuNetwork):
             return self._network
-        return CpuNetwork(self.model, cpu_precision(self.model, "auto"), self._encoder_folder)
+        precision = cpu_precision(self.model, "auto")
+        return CpuNetwork(self.model, precision, self._arguments.encoder_folder)
 
     def _batches(
         self, sources: Iterable[ImageSource | Named]
@@ -190,16 +261,17 @@ class Scorer:
         ), pixels
 
     def _scored(self, result: Result, distributions: Sequence[NDArray[np.float32]]) -> Result:
-        means = [each @ bins for each, bins in zip(distributions, self._bin_values, strict=True)]
+        values = [np.array(output.bins) for output in self.model.manifest.outputs]
+        means = [each @ bins for each, bins in zip(distributions, values, strict=True)]
         if not np.isfinite(means).all():
             return replace(result, error=f"the model overflowed in {self.precision}; use fp32")
         score, *further = means
-        variance = distributions[0] @ (self._bin_values[0] - score) ** 2
+        variance = distributions[0] @ (values[0] - score) ** 2
         return replace(
             result,
             score=_rounded(score),
             std=_rounded(variance**0.5),
-            percentile=round(float(np.interp(score, self._quantiles, self._percentiles)), 2),
+            percentile=self._percentile(score),
             distribution=tuple(round(each, 6) for each in distributions[0].tolist()),
             outputs=dict(zip(self.further_outputs, map(_rounded, further), strict=True)),
         )
