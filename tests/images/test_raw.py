@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 import os
 import struct
 import sys
@@ -120,3 +121,10 @@ def test_a_preview_that_rawpy_cannot_hand_over_is_developed_instead(monkeypatch)
     picture = open_picture(raw_file((750, 500)))
     assert picture.size == (900, 600)
     assert abs(redness(picture)) < 5
+
+
+def test_a_forked_child_develops_what_its_parent_did():
+    data = raw_file((16, 12))
+    developed = open_picture(data)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(open_picture, [data]).get(60).tobytes() == developed.tobytes()

@@ -71,7 +71,8 @@ class ScoreBatches:
             if not isinstance(cells, np.ndarray):
                 added = {name: _TypedList(values) for name, values in added.items()}
             # `|` leaves a lazy batch's other columns undecoded, and so they are not encoded again.
-            return batch | added if hasattr(batch, "__or__") else {**batch, **added}
+            joinable: Any = batch if hasattr(batch, "__or__") else dict(batch)
+            return joinable | added
         if is_arrow:
             return pa.table({**{name: batch[name] for name in names}, **added})
         import pandas  # type: ignore[import-untyped]
