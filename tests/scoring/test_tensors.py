@@ -59,7 +59,8 @@ def test_resizing_gives_pillows_pixels(height, width, resample, oversampling):
     )
     picture = 255 * np.random.default_rng(0).integers(0, 2, (height, width, 3), np.uint8)
     gaps = np.abs(model_input(batch_of([picture]), spec)[0].numpy() - pixels_of(picture, spec))
-    assert gaps.max() <= 2 and gaps.mean() < 0.1
+    # Only a block at the edge that is cut short may be averaged to another level.
+    assert gaps[:-3, :-3].max() == 0 and gaps.max() <= 1
 
 
 def test_the_module_agrees_with_the_scorer(tiny_model, module, reference, pictures):
@@ -76,7 +77,7 @@ def test_the_module_agrees_with_a_built_in_model_at_any_size():
     for size in (61, 190), (1501, 1103):
         picture = np.array(photo.resize(size))
         expected = scorer.score(picture).score
-        assert module(batch_of([picture])).item() == pytest.approx(expected, abs=0.1)
+        assert module(batch_of([picture])).item() == pytest.approx(expected, abs=0.01)
 
 
 def test_a_step_along_the_gradient_raises_the_scorers_own_score(module, reference, pictures):
