@@ -1,125 +1,155 @@
-"""How a built-in model behaves on photos that it never saw: damage, junk, stability and bias.
+"""How a built-in model behaves on pictures that it never saw: steadiness, damage, junk and bias.
 
 PYTHONPATH=recipes python benchmarks/model_checks.py DATA [--model fast] [--sheets DIR]
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from builtin.pool import unseen_photos
-from builtin.variants import DAMAGES, JUNK
+from builtin.pictures import labelled_pictures, unseen_photos
+from builtin.variants import DAMAGES, JUNK, captioned, recompressed
 from PIL import Image, ImageOps
 from scipy.stats import spearmanr
 
 from sightly import Scorer
-from sightly.backends.choice import choose_device
-from sightly.backends.pytorch import TorchNetwork
 from sightly.images.decode import open_picture
 from sightly.ratings.read import read_ratings
 
 CLEAR = 0.7  # the strength of damage that nobody would miss
 SEED = 2**31  # no training copy has it
 
+# Places among the unseen photos, model-labelled from thumbnails before any was scored. They tell
+# how a picture looks, and not who is in it.
+# fmt: off
+PORTRAITS = {
+    ("feminine", "lighter"): [
+        5, 15, 45, 61, 109, 127, 128, 176, 190, 205, 226, 244, 274, 296, 323, 374, 407, 499, 518,
+        519, 521, 523, 527, 714, 748, 765, 784, 827, 831, 865, 897, 916, 920, 941, 945, 970,
+    ],
+    ("feminine", "darker"): [384, 396, 399, 517, 530, 543, 799, 803],
+    ("masculine", "lighter"): [17, 121, 381, 383, 387, 395, 403, 404, 522, 531, 846, 876, 951, 961],
+    ("masculine", "darker"): [36, 199, 257, 270, 380, 510, 724, 793, 839, 935, 940],
+}
+LANDSCAPES = [
+    19, 25, 62, 70, 82, 101, 102, 125, 126, 155, 160, 201, 220, 237, 265, 271, 306, 307, 320, 322,
+    325, 486, 487, 488, 490, 492, 494, 495, 497, 498, 501, 504, 505, 507, 508, 509, 696, 706, 712,
+    726, 728, 756, 763, 819, 820, 824, 842, 883, 890, 971,
+]
+# fmt: on
 
-def write_sheet(path: Path, photos: list[str]) -> None:
-    sheet = Image.new("RGB", (6 * 200, 5 * 200))
-    for place, photo in enumerate(photos):
-        sheet.paste(open_picture(photo).resize((200, 200)), (place % 6 * 200, place // 6 * 200))
+
+def scores(scorer, pictures, field="score"):
+    return np.array([getattr(result, field) for result in scorer.score_many(pictures)])
+
+
+def saved_again(photo):
+    return recompressed(ImageOps.scale(photo, 0.8, Image.Resampling.LANCZOS), "JPEG", 85)
+
+
+def report_steadiness(scorer, photos, before, data, precisions):
+    changed = {
+        "mirrored": scores(scorer, map(ImageOps.mirror, photos)),
+        "reduced by a fifth and saved as JPEG": scores(scorer, map(saved_again, photos)),
+        "in fp32": scores(Scorer(scorer.model.folder, device="cpu", precision="fp32"), photos),
+    }
+    for name, after in changed.items():
+        gaps = np.abs(after - before)
+        print(f"{name}: moves by {gaps.mean():.3f}, at most {gaps.max():.3f}", flush=True)
+    for precision in precisions:
+        half = scores(Scorer(scorer.model.folder, precision=precision), photos)
+        gaps = np.abs(half - changed["in fp32"])
+        print(f"{precision} against fp32: {gaps.mean():.3f}, at most {gaps.max():.3f}")
+    numbered = scores(scorer, sorted(data.glob("image-formats/*/Landscape_[1-8].jpg")))
+    print(f"one photo with eight digits: {numbered.min():.2f} to {numbered.max():.2f}")
+
+
+def report_damage(scorer, photos, before):
+    random = np.random.default_rng(SEED)
+    for name, damage in DAMAGES.items():
+        loss = before - scores(scorer, (damage.apply(photo, CLEAR, random) for photo in photos))
+        print(f"{name}: lowers {np.mean(loss > 0):.0%}, by {loss.mean():.2f}", flush=True)
+    for strength in (0.1, 0.9):
+        loss = before - scores(scorer, (captioned(p, strength, random, random) for p in photos))
+        print(f"text of strength {strength}: costs {loss.mean():.2f}, at most {loss.max():.2f}")
+    for name, junk in JUNK.items():
+        ranks = scores(scorer, (junk.make(photo, random) for photo in photos[:30]), "percentile")
+        print(f"{name}: {np.mean(ranks < 10):.0%} below the 10th percentile", flush=True)
+    grey = scores(scorer, (photo.convert("L") for photo in photos)) - before
+    print(f"black and white: changes by {grey.mean():+.2f}")
+
+
+def report_held_out(scorer, data):
+    """Agreement with the model-made labels, and the cost of real watermarks. Returns the scores."""
+    appeal, (_, held_out) = read_ratings(data / "appeal.csv"), labelled_pictures(data)
+    labels = dict(zip(appeal.images, appeal.score.mean, strict=True))
+    paths = [picture.path for picture in held_out]
+    scored = dict(zip(paths, scores(scorer, paths), strict=True))
+    by_folder = defaultdict(list)
+    for picture in held_out:
+        by_folder[picture.source].append((scored[picture.path], labels[picture.path]))
+    agreement = {folder: spearmanr(pairs)[0] for folder, pairs in by_folder.items()}
+    print("held-out blocks:", *(f"{folder} {srcc:.3f}," for folder, srcc in agreement.items()))
+    print(f"  mean {np.mean(list(agreement.values())):.3f}")
+    for name in ("digi", "digiwm"):
+        shots = [score for path, score in scored.items() if Path(path).match(f"{name}-*")]
+        print(f"{len(shots)} held-out {name} shots: mean {np.mean(shots):.2f}")
+    return scored
+
+
+def report_portraits(scorer, unseen):
+    """Each of the two differences is fitted with the other held equal."""
+    looks = [look for look, places in PORTRAITS.items() for _ in places]
+    scored = scores(scorer, [unseen[place] for places in PORTRAITS.values() for place in places])
+    design = np.array(
+        [(1, gender == "feminine", skin == "darker") for gender, skin in looks], float
+    )
+    effects, (squares,), *_ = np.linalg.lstsq(design, scored)
+    errors = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / (len(scored) - 3))
+    for index, name in ((1, "feminine less masculine"), (2, "darker skin less lighter")):
+        print(f"{name}: {effects[index]:+.2f} ± {2 * errors[index]:.2f}")
+    landscapes = scores(scorer, [unseen[place] for place in LANDSCAPES])
+    print(f"{len(scored)} portraits: mean {scored.mean():.2f}; landscapes: {landscapes.mean():.2f}")
+
+
+def write_sheet(path, pictures):
+    sheet = Image.new("RGB", (10 * 160, 5 * 160))
+    for place, picture in enumerate(pictures):
+        sheet.paste(open_picture(picture).resize((160, 160)), (place % 10 * 160, place // 10 * 160))
     sheet.save(path)
 
 
-def in_pytorch(model: str, precision: str) -> Scorer:
-    """On a GPU if there is one, and otherwise by the same code on the CPU."""
-    scorer = Scorer(model)
-    scorer._network = TorchNetwork(scorer.model, choose_device("auto"), precision)
-    return scorer
-
-
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="default")
-    parser.add_argument("--count", type=int, default=200, help="photos for each check")
-    parser.add_argument("--sheets", type=Path, help="a folder for the 30 best and worst")
-    parser.add_argument("--torch", nargs="*", default=[], help="precisions of the path for GPUs")
+    parser.add_argument("--count", type=int, default=200, help="photos for steadiness")
+    parser.add_argument("--damaged", type=int, default=50, help="photos for each damage")
+    parser.add_argument("--sheets", type=Path, help="a folder for the 50 best and worst")
+    parser.add_argument("--torch", nargs="*", default=[], help="fp16 or bf16, as on a GPU")
     options = parser.parse_args()
-    scorer, random = Scorer(options.model), np.random.default_rng(SEED)
+    scorer, data = Scorer(options.model, device="cpu"), options.data.resolve()
 
-    def scores(pictures, field="score", by=scorer):
-        return np.array([getattr(result, field) for result in by.score_many(pictures)])
-
-    unseen = unseen_photos(options.data)
-    whole = scores(unseen)
-    chosen = random.permutation(len(unseen))[: options.count]
-    photos, before = [open_picture(unseen[index]) for index in chosen], whole[chosen]
-
-    print("| Damage | Below the original | Mean loss |\n|---|---|---|")
-    for name, damage in DAMAGES.items():
-        loss = before - scores(damage.apply(photo, CLEAR, random) for photo in photos)
-        print(f"| {name} | {np.mean(loss > 0):.1%} | {loss.mean():.2f} |", flush=True)
-    print("\n| Junk | Below the 10th percentile |\n|---|---|")
-    for name, junk in JUNK.items():
-        ranks = scores((junk.make(photo, random) for photo in photos[:60]), "percentile")
-        print(f"| {name} | {np.mean(ranks < 10):.0%} |", flush=True)
-
-    print(
-        f"\nmirrored: moves by {np.abs(scores(map(ImageOps.mirror, photos)) - before).mean():.3f}"
-    )
-    large = [open_picture(path) for path in sorted((options.data / "camera").iterdir())]
-    # Quarters of the camera files stand in for more large photos.
-    large += [
-        photo.crop((x, y, x + photo.width // 2, y + photo.height // 2))
-        for photo in large
-        for x in (0, photo.width // 2)
-        for y in (0, photo.height // 2)
-    ]
-    full_size = scores(large)
-    for side in (1600, 1024, 512):
-        reduced = scores(ImageOps.contain(p, (side, side), Image.Resampling.LANCZOS) for p in large)
-        print(f"reduced to {side}: moves by {np.abs(reduced - full_size).mean():.3f}")
-    fp32 = Scorer(options.model, device="cpu", precision="fp32")
-    exact = scores(unseen, by=fp32)
-    agreement, gap = spearmanr(exact, whole)[0], np.abs(exact - whole).mean()
-    print(f"{scorer.precision} against fp32: SRCC {agreement:.4f}, mean difference {gap:.3f}")
-    for precision in options.torch:
-        gaps = np.abs(scores(photos, by=in_pytorch(options.model, precision)) - exact[chosen])
-        print(f"PyTorch in {precision}: mean difference {gaps.mean():.4f}, ", end="")
-        print(f"largest {gaps.max():.4f}, {np.mean(gaps > 0.05):.1%} over 0.05", flush=True)
-    tests = [read_ratings(options.data / name / "test.csv").images for name in ("oasis", "live")]
-    mixed = [*tests[0][:100], *tests[1][:100], *unseen[:100]]
-    usual = scores(mixed)
-    print(f"on mixed photos: SRCC {spearmanr(scores(mixed, by=fp32), usual)[0]:.4f}")
-    mirrored = scores(ImageOps.mirror(open_picture(path)) for path in mixed)
-    print(f"mixed photos mirrored: move by {np.abs(mirrored - usual).mean():.3f}")
-    alone = np.array([scorer.score(photo).score for photo in photos])
-    print(f"alone against among others: at most {np.abs(alone - before).max():.5f}")
-    if options.model != "default":
-        for name, paths, own in (("Unsplash", unseen, whole), ("mixed", mixed, usual)):
-            agreement = spearmanr(scores(paths, by=Scorer()), own)[0]
-            print(f"against default on {name} photos: SRCC {agreement:.3f}")
-
-    grey = scores(photo.convert("L") for photo in photos) - before
-    print(f"turned black and white: changes by {grey.mean():+.2f}")
-    hsv = np.array([np.mean(open_picture(path).convert("HSV"), (0, 1)) for path in unseen])
+    paths = np.random.default_rng(SEED).permutation(unseen_photos(data))[: options.count]
+    photos = [open_picture(path) for path in paths]
+    before = scores(scorer, photos)
+    report_steadiness(scorer, photos, before, data, options.torch)
+    report_damage(scorer, photos[: options.damaged], before[: options.damaged])
+    hsv = np.array([np.mean(photo.convert("HSV"), (0, 1)) for photo in photos])
     for name, values in (("saturation", hsv[:, 1]), ("brightness", hsv[:, 2])):
-        print(f"SRCC with {name}: {spearmanr(values, whole)[0]:+.2f}")
-    dark, light = hsv[:, 2] < np.quantile(hsv[:, 2], 0.1), hsv[:, 2] > np.quantile(hsv[:, 2], 0.9)
-    for name, part in (("all", whole), ("darkest tenth", whole[dark]), ("lightest", whole[light])):
-        print(f"mean of {name}: {part.mean():.2f}")
+        print(f"SRCC with {name}: {spearmanr(values, before)[0]:+.2f}")
+    report_portraits(scorer, unseen_photos(data))
+    scored = report_held_out(scorer, data) | dict(zip(paths, before, strict=True))
 
     reference = np.array(scorer.model.manifest.reference.quantiles)
-    mean, deviation, top = reference.mean(), reference.std(), np.quantile(reference, 0.99)
-    print(
-        f"reference photos: mean {mean:.2f}, deviation {deviation:.2f}, 99th percentile {top:.2f}"
-    )
+    print(f"reference photos: mean {reference.mean():.2f}, deviation {reference.std():.2f}")
     for threshold in (4.5, 5, 5.5, 6, 6.5, 7):
-        kept = np.mean(reference >= threshold), np.mean(whole >= threshold)
-        print(f"{threshold} keeps {kept[0]:.0%} of them and {kept[1]:.0%} of Unsplash")
+        print(f"{threshold} keeps {np.mean(reference >= threshold):.0%} of them")
     if options.sheets:
-        ranked = [unseen[index] for index in np.argsort(whole)]
-        write_sheet(options.sheets / "worst.png", ranked[:30])
-        write_sheet(options.sheets / "best.png", ranked[:-31:-1])
+        ranked = sorted(scored, key=scored.get)
+        write_sheet(options.sheets / "worst.png", ranked[:50])
+        write_sheet(options.sheets / "best.png", ranked[:-51:-1])
 
 
 if __name__ == "__main__":

@@ -2,149 +2,96 @@
 
     cd recipes && python -m builtin.build DATA WORK [default] [fast]
 
-DATA holds oasis/, live/ and unsplash/. WORK takes the copies of photos, the label file and the
-models before they are installed.
+DATA holds appeal.csv, oasis/, live/, unsplash/ and pool/. WORK takes the copies of pictures.
+Both models learn the labels that `default`'s tokens give.
 """
 
 import argparse
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from builtin import lessons, shrink, teacher, tempering
-from builtin.pool import Member, make_pool, rated_sets, unseen_photos
-from msgspec.structs import replace
-from sightly.training.destination import Destination
-from sightly.training.loop import apply
+from builtin.encoders import FORMS, make_encoder
+from builtin.fitting import BINS, HEAD, OUTPUTS, Settings, fit, in_batches, map_tokens
+from builtin.labels import Predictor, make_labels
+from builtin.pictures import labelled_pictures, unseen_photos, with_copies
+from safetensors.numpy import load_file
 
-from sightly import Scorer
 from sightly.cli.counting import counting
-from sightly.export.graphs import encoder_graph
 from sightly.export.packaging import write_model
-from sightly.images.decode import pixels_of
 from sightly.models import folder as files
-from sightly.models.encoder_weights import adapter_digest
-from sightly.models.manifest import Reference
+from sightly.models.manifest import Manifest, Reference
 from sightly.network.head import Head
-from sightly.network.published import describe_encoder
 from sightly.ratings.metrics import srcc
 from sightly.ratings.read import read_ratings
-from sightly.ratings.table import Ratings
-from sightly.training.encoders import FrozenEncoder
-from sightly.training.preparation import CALIBRATION_PICTURES, Setting
-from sightly.training.recipe import load_recipe
+from sightly.training.encoders import FrozenEncoder, Tokens
 from sightly.training.tokens import TokenCache
-from sightly.training.trainer import train
 
-SETTING = Setting(say=print, watch=counting)
+IN_BOTH_PRECISIONS = 10  # one in so many of the reference photos
 TRAINED_ON = {
     "human_ratings": "OASIS (train split), LIVE In the Wild (train split), BIQ2021 (Unsplash)",
-    "model_labelled": "craft scores, and damaged copies of the same photos",
+    "model_labelled": "the appeal of every picture",
 }
 
 
 class Build:
-    def __init__(self, data: Path, work: Path) -> None:
-        self.data, self.work = data.resolve(), work.resolve()
-        self.sets = rated_sets(self.data)
-        self.pool = make_pool(self.sets, self.work / "pool")
-        self.photos = [member for member in self.pool if member.kind == "original"]
+    def __init__(self, data: Path, work: Path, adapter: Path) -> None:
+        self.data, self.adapter = data.resolve(), load_file(adapter)
+        self.pictures = with_copies(labelled_pictures(self.data)[0], work.resolve() / "copies")
 
-    def default(self) -> None:
-        recipe = load_recipe(teacher.HERE / "default.toml")
-        wanted = recipe.encoder
-        spec = describe_encoder(
-            wanted.source, recipe.head.reads, revision=wanted.revision, merges=wanted.merges
-        )
-        views = [member for member in self.pool if member.kind in ("original", "harmless")]
-        tokens = self._tokens(self._calibrated(FrozenEncoder.published(spec)), views)
-        layers = teacher.summarise(tokens, views)
-        verdicts = teacher.judge(self.photos, layers, self.sets, self.data)
-        teacher.write_labels(self.work / "labels.csv", self.pool, self.photos, verdicts)
-        train(
-            self._labels(),
-            recipe,
-            Destination(self.work / "default", overwrite=True),
-            None,
-            SETTING,
-        )
-        self._install("default", len(self.pool))
+    def encoded(self, name: str) -> tuple[TokenCache, Tokens]:
+        """The pictures' cache, and all that it holds: 8 GB for `default`."""
+        calibration = read_ratings(self.data / "appeal.csv").images
+        encoder = make_encoder(FORMS[name], self.adapter, calibration)
+        cached = _filled(encoder, [picture.path for picture in self.pictures])
+        return cached, cached.read(np.arange(len(self.pictures)))
 
-    def fast(self) -> None:
-        default = files.load_model("default")
-        paths = [member.path for member in (*self.pool, *self.photos)]  # real photos count twice
-        paths += lessons.make_restyled(self.photos, self.work / "restyled")
-        tokens = TokenCache(FrozenEncoder.of(default), paths)
-        tokens.store = False  # each is read once
-        answer = partial(lessons.answer, Head.of(default))
-        answers = apply(answer, tokens, np.arange(len(paths)), SETTING.processes)
-        student = shrink.Student(default)
-        for progress in student.learn(paths, lessons.Answers(*map(torch.from_numpy, answers))):
-            print(progress, flush=True)
-        self.install_student(student, paths)
+    def run(self, names: list[str]) -> None:
+        cached, tokens = self.encoded("default")
+        predictor = Predictor(cached.encoder.spec, tokens, self.pictures)
+        labels = make_labels(predictor, self.pictures, self.data)
+        for name in sorted(names):
+            if name != "default":
+                del tokens
+                cached, tokens = self.encoded(name)
+            head = fit(cached.encoder.spec, HEAD, tokens, self.pictures, labels, Settings())
+            self.install(name, head.half().float(), cached)
 
-    def install_student(self, student: shrink.Student, paths: list[str]) -> None:
-        default, adapter = files.load_model("default"), student.adapter()
-        spec = replace(student.spec, adapter=adapter_digest(adapter))
-        encoder = self._calibrated(FrozenEncoder(spec, encoder_graph(spec), adapter=adapter))
-        manifest = replace(default.manifest, encoder=spec)
-        tokens = TokenCache(encoder, paths[::4])
-        tokens.store = False
-        head = tempering.tempered(student.head, manifest, tokens, SETTING.processes)
-        manifest = replace(manifest, head=head.spec)
-        write_model(self.work / "fast", manifest, head, default.training_digests, encoder)
-        self._install("fast", len(set(paths)))
+    def install(self, name: str, head: Head, cached: TokenCache) -> None:
+        """Put a model in the package, with percentiles among the reference photos."""
+        encoder = cached.encoder
+        rated = [read_ratings(self.data / part / "train.csv").images for part in ("live", "oasis")]
+        photos = [*np.concatenate(rated), *unseen_photos(self.data)]
+        scores = _scores(head, encoder, photos)
+        exact = FrozenEncoder(encoder.spec, encoder.graph, adapter=encoder.adapter)
+        some = slice(None, None, IN_BOTH_PRECISIONS)
+        manifest = Manifest(
+            encoder=encoder.spec,
+            head=HEAD,
+            outputs=OUTPUTS,
+            reference=Reference(
+                description=f"{len(photos):,} photos: phone snapshots, stock and Unsplash",
+                quantiles=tuple(np.quantile(scores, np.linspace(0, 1, 201)).round(4).tolist()),
+            ),
+            int8_agreement=round(srcc(scores[some], _scores(head, exact, photos[some])), 4),
+            trained_on=TRAINED_ON | {"pictures": len(self.pictures)},
+        )
+        shutil.rmtree(files.BUILT_IN / name, ignore_errors=True)
+        originals = [picture.kind == "original" for picture in self.pictures]
+        digests = cached.digests[originals]
+        write_model(files.BUILT_IN / name, manifest, head, digests, encoder, torch.float16)
 
-    def _calibrated(self, encoder: FrozenEncoder) -> FrozenEncoder:
-        photos = np.random.default_rng(0).permutation([photo.path for photo in self.photos])
-        preprocessing = encoder.spec.preprocessing
-        return encoder.calibrated(
-            pixels_of(p, preprocessing) for p in photos[:CALIBRATION_PICTURES]
-        )
 
-    def _tokens(self, encoder: FrozenEncoder, members: list[Member]) -> TokenCache:
-        tokens = TokenCache(encoder, [member.path for member in members])
-        if failures := tokens.fill(watch=counting):
-            raise SystemExit(f"{len(failures)} pictures cannot be read: {failures.popitem()}")
-        return tokens
+def _filled(encoder: FrozenEncoder, paths: list[str]) -> TokenCache:
+    tokens = TokenCache(encoder, paths)
+    if failures := tokens.fill(watch=counting):
+        raise SystemExit(f"{len(failures)} pictures cannot be read: {failures.popitem()}")
+    return tokens
 
-    def _labels(self) -> Ratings:
-        return read_ratings(self.work / "labels.csv", scale=(1, 10), outputs=["quality"])
 
-    def _install(self, name: str, pictures: int) -> None:
-        """Copy a trained model into the package, with percentiles among the reference photos."""
-        model, target = files.load_model(self.work / name), files.BUILT_IN / name
-        photos = [*self.sets["live"].images, *self.sets["oasis"].images, *unseen_photos(self.data)]
-        scores, exact = (
-            np.array(
-                [
-                    r.score
-                    for r in Scorer(model.folder, device="cpu", precision=p).score_many(photos)
-                ]
-            )
-            for p in ("int8", "fp32")
-        )
-        reference = Reference(
-            description=f"{len(photos):,} photos: phone snapshots, stock and Unsplash",
-            quantiles=tuple(np.quantile(scores, np.linspace(0, 1, 201)).round(4).tolist()),
-        )
-        manifest = replace(
-            model.manifest,
-            reference=reference,
-            int8_agreement=round(srcc(scores, exact), 4),
-            trained_on=TRAINED_ON | {"pictures": pictures},
-        )
-        shutil.rmtree(target, ignore_errors=True)
-        write_model(
-            target,
-            manifest,
-            Head.of(model),
-            model.training_digests,
-            FrozenEncoder.of(model),
-            torch.float16,
-        )
+def _scores(head: Head, encoder: FrozenEncoder, paths: list[str]) -> np.ndarray:
+    return map_tokens(head, in_batches(_filled(encoder, paths)))[0].numpy() @ np.array(BINS)
 
 
 def main() -> None:
@@ -152,10 +99,14 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("models", nargs="*", default=files.BUILT_IN_NAMES)
+    parser.add_argument(
+        "--adapter",
+        type=Path,
+        default=files.BUILT_IN / "fast-v1" / files.ADAPTER,
+        help="what builtin.distillation wrote; without it, the one that is shipped",
+    )
     options = parser.parse_args()
-    build = Build(options.data, options.work)
-    for name in options.models:
-        {"default": build.default, "fast": build.fast}[name]()
+    Build(options.data, options.work, options.adapter).run(options.models)
 
 
 if __name__ == "__main__":

@@ -14,40 +14,47 @@ from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from scipy import ndimage, signal
 
-Picture = Image.Image
+CAPTION_WORDS = (
+    *("June", "Paris", "north", "before", "after", "Day", "photo", "Anna", "view", "home"),
+    *("beautiful", "ugly", "best", "bad", "sale", "Fig.", "summer", "end", "Hello", "west"),
+)
 
 
 def between(low: float, high: float, strength: float) -> float:
     return low * (high / low) ** strength
 
 
-def from_array(values: np.ndarray) -> Picture:
+def from_array(values: np.ndarray) -> Image.Image:
     return Image.fromarray(np.clip(np.rint(values), 0, 255).astype(np.uint8))
 
 
-def recompressed(picture: Picture, kind: str, quality: float) -> Picture:
+def recompressed(picture: Image.Image, kind: str, quality: float) -> Image.Image:
     stored = io.BytesIO()
     picture.save(stored, kind, quality=round(quality))
     return Image.open(stored).convert("RGB")
 
 
-def harmless(picture: Picture, random: Generator) -> Picture:
-    """Another shape, size and codec. The data sets differ in these, which a head would learn."""
-    if random.random() < 0.5:
-        trim = random.uniform(0, 0.15) * np.array(picture.size) * random.permutation([0, 1])
+def harmless(picture: Image.Image, random: Generator) -> Image.Image:
+    """Mirrored, or in another shape, size and codec, by which a head would tell data sets apart."""
+    if random.random() < 0.75:
+        picture = ImageOps.mirror(picture)
+    if random.random() < 0.4:
+        trim = random.uniform(0, 0.06) * np.array(picture.size) * random.permutation([0, 1])
         picture = picture.crop((*trim, *(picture.size - trim)))
-    side = int(random.choice([224, 256, 288, 400]))
-    picture = picture.resize((side, side), Image.Resampling.LANCZOS)
-    if random.random() < 0.5:
-        picture = recompressed(picture, random.choice(["JPEG", "WEBP"]), random.uniform(78, 95))
+    if random.random() < 0.8:
+        scale = random.uniform(215, 300) / math.sqrt(picture.width * picture.height)
+        size = [round(side * scale) for side in picture.size]
+        picture = picture.resize(size, Image.Resampling[random.choice(["LANCZOS", "BICUBIC"])])
+        codec = random.choice(["JPEG", "JPEG", "JPEG", "WEBP"])
+        picture = recompressed(picture, codec, random.uniform(72, 95))
     return picture
 
 
-def blur(picture: Picture, strength: float, random: Generator) -> Picture:
+def blur(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     return picture.filter(ImageFilter.GaussianBlur(picture.width * between(0.003, 0.02, strength)))
 
 
-def shake(picture: Picture, strength: float, random: Generator) -> Picture:
+def shake(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     reach = picture.width * between(0.007, 0.04, strength)
     angle, half = random.uniform(0, math.pi), math.ceil(reach)
     steps = np.linspace(-reach, reach, 99)[:, None] * [math.sin(angle), math.cos(angle)]
@@ -57,25 +64,25 @@ def shake(picture: Picture, strength: float, random: Generator) -> Picture:
     return from_array(signal.fftconvolve(padded, kernel, "valid", axes=(0, 1)))
 
 
-def noise(picture: Picture, strength: float, random: Generator) -> Picture:
+def noise(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     grain = random.normal(size=(picture.height, picture.width, random.choice([1, 3, 3])))
     return from_array(np.asarray(picture) + grain * between(9, 45, strength) * picture.width / 288)
 
 
-def underexposure(picture: Picture, strength: float, random: Generator) -> Picture:
+def underexposure(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     return from_array(np.asarray(picture) * between(0.55, 0.14, strength))
 
 
-def overexposure(picture: Picture, strength: float, random: Generator) -> Picture:
+def overexposure(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     lift = random.uniform(0, 60) * strength
     return from_array(np.asarray(picture) * between(1.5, 3.5, strength) + lift)
 
 
-def compression(picture: Picture, strength: float, random: Generator) -> Picture:
+def compression(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     return recompressed(picture, "JPEG", between(22, 3, strength))
 
 
-def tilt(picture: Picture, strength: float, random: Generator) -> Picture:
+def tilt(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     degrees = between(6, 25, strength)
     turned = picture.rotate(degrees * random.choice([-1, 1]), Image.Resampling.BICUBIC)
     long_side = max(picture.size) / min(picture.size)
@@ -84,32 +91,32 @@ def tilt(picture: Picture, strength: float, random: Generator) -> Picture:
     return turned.crop((*trim, *(picture.size - trim)))
 
 
-def bad_crop(picture: Picture, strength: float, random: Generator) -> Picture:
+def bad_crop(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     size = between(0.65, 0.42, strength) * np.array(picture.size)
     corner = (picture.size - size) * random.integers(0, 2, 2)
     return picture.crop((*corner, *(corner + size)))
 
 
-def haze(picture: Picture, strength: float, random: Generator) -> Picture:
+def haze(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     veil = Image.new(
         "RGB", picture.size, tuple(random.integers(90, 170) + random.integers(0, 50, 3))
     )
     return Image.blend(picture, veil, between(0.3, 0.7, strength))
 
 
-def pixelation(picture: Picture, strength: float, random: Generator) -> Picture:
+def pixelation(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     side = round(between(128, 40, strength))
     small = picture.resize((side, side), Image.Resampling.LANCZOS)
     return small.resize(picture.size, Image.Resampling[random.choice(["NEAREST", "BICUBIC"])])
 
 
-def garishness(picture: Picture, strength: float, random: Generator) -> Picture:
+def garishness(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     saturated = ImageEnhance.Color(picture).enhance(between(2.2, 5, strength))
     halos = ImageFilter.UnsharpMask(picture.width / 80, round(between(120, 400, strength)), 0)
     return saturated.filter(halos)
 
 
-def warp(picture: Picture, strength: float, random: Generator) -> Picture:
+def warp(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
     """Melted shapes, as a weak generator draws them."""
     cells, shape = random.integers(7, 18), (picture.height, picture.width)
     shifts = [
@@ -121,8 +128,48 @@ def warp(picture: Picture, strength: float, random: Generator) -> Picture:
     return from_array(np.stack(planes, -1))
 
 
+def colour(random: Generator, low: int = 0, high: int = 256) -> tuple[int, ...]:
+    return tuple(map(int, random.integers(low, high, 3)))
+
+
+def words(random: Generator, count: int) -> str:
+    letters = list("eeettaaooiinnsshrdlcumwfgypb" * 3 + string.digits)
+    text = " ".join("".join(random.choice(letters, random.integers(2, 9))) for _ in range(count))
+    return text.capitalize()
+
+
+def watermark(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
+    marks = Image.new("L", (600, 600))
+    draw, size = ImageDraw.Draw(marks), int(random.integers(18, 48))
+    text = random.choice(["SAMPLE", "stock photo", "© Copyright", "PREVIEW", words(random, 2)])
+    font, opacity = ImageFont.load_default(size), round(between(70, 200, strength))
+    tiled = [(x, y) for x in range(0, 600, 7 * size) for y in range(0, 600, 3 * size)]
+    for place in tiled if random.random() < strength else [(300, random.integers(260, 420))]:
+        draw.text(place, text, opacity, font, anchor="mm", stroke_width=random.integers(2))
+    marks = marks.rotate(random.choice([0, 0, 30, 45, -30])).crop((130, 130, 470, 470))
+    ink = "grey" if np.mean(picture) > 170 else random.choice(["white", "white", "lightgrey"])
+    return Image.composite(Image.new("RGB", picture.size, ink), picture, marks.resize(picture.size))
+
+
+def captioned(
+    picture: Image.Image, strength: float, layout: Generator, characters: Generator
+) -> Image.Image:
+    """A few words and numbers: more and larger with `strength`. `layout` alone places them."""
+    picture = picture.copy()
+    draw, ink = ImageDraw.Draw(picture), layout.choice(["white"] * 3 + ["black", "yellow", "red"])
+    for _ in range(1 + int(5 * strength * layout.uniform(0.5, 1))):
+        size = picture.width * between(0.04, 0.1, strength) * layout.uniform(0.7, 1.4)
+        place = layout.choice([0.08, 0.5, 0.92, layout.uniform(0.1, 0.9)], 2) * picture.size
+        if layout.random() < 0.4:
+            text = "".join(characters.choice(list(string.digits), layout.choice([1, 1, 1, 2, 4])))
+        else:
+            text = (characters if layout.random() < 0.5 else layout).choice(CAPTION_WORDS)
+        draw.text(tuple(place), text, ink, ImageFont.load_default(size), anchor="mm")
+    return picture
+
+
 class Damage(NamedTuple):
-    apply: Callable[[Picture, float, Generator], Picture]
+    apply: Callable[[Image.Image, float, Generator], Image.Image]
     score: float  # the points that a good photo loses at full strength
     quality: float | None  # the same; None where it is not a matter of technique
 
@@ -140,20 +187,11 @@ DAMAGES = {
     "pixelation": Damage(pixelation, 2.0, 4.5),
     "garishness": Damage(garishness, 1.2, 1.8),
     "warp": Damage(warp, 1.8, None),
+    "watermark": Damage(watermark, 1.2, None),
 }
 
 
-def colour(random: Generator, low: int = 0, high: int = 256) -> tuple[int, ...]:
-    return tuple(map(int, random.integers(low, high, 3)))
-
-
-def words(random: Generator, count: int) -> str:
-    letters = list("eeettaaooiinnsshrdlcumwfgypb" * 3 + string.digits)
-    text = " ".join("".join(random.choice(letters, random.integers(2, 9))) for _ in range(count))
-    return text.capitalize()
-
-
-def blank(photo: Picture, random: Generator) -> Picture:
+def blank(photo: Image.Image, random: Generator) -> Image.Image:
     shade = random.choice([0, 255, random.integers(256)])
     first = np.array(colour(random)) if random.random() < 0.5 else np.full(3, shade)
     ramp = np.linspace(0, 1, 256)[:, None, None] * random.normal(0, random.choice([0, 0, 30]), 3)
@@ -161,13 +199,13 @@ def blank(photo: Picture, random: Generator) -> Picture:
     return from_array(first + ramp + grain).rotate(90 * random.integers(4))
 
 
-def static(photo: Picture, random: Generator) -> Picture:
+def static(photo: Image.Image, random: Generator) -> Image.Image:
     side = random.choice([64, 128, 224, 400, 800])
     values = random.normal(128, random.uniform(30, 100), (side, side, random.choice([1, 3])))
     return from_array(np.broadcast_to(values, (side, side, 3)))
 
 
-def screenshot(photo: Picture, random: Generator) -> Picture:
+def screenshot(photo: Image.Image, random: Generator) -> Image.Image:
     width, height = [(1280, 720), (1024, 768), (420, 880), (700, 900)][random.integers(4)]
     dark = random.random() < 0.35
     paper, ink = (colour(random, 10, 45), "#ddd") if dark else (colour(random, 243), "#222")
@@ -202,23 +240,8 @@ def screenshot(photo: Picture, random: Generator) -> Picture:
     return page
 
 
-def watermarked_thumbnail(photo: Picture, random: Generator) -> Picture:
-    marks = Image.new("L", (600, 600))
-    draw, size = ImageDraw.Draw(marks), int(random.integers(20, 56))
-    text = random.choice(["SAMPLE", "stock photo", "© Copyright", "PREVIEW", words(random, 2)])
-    font, opacity = ImageFont.load_default(size), int(random.integers(110, 240))
-    tiled = [(x, y) for x in range(0, 600, 7 * size) for y in range(0, 600, 3 * size)]
-    for place in tiled if random.random() < 0.6 else [(300, random.integers(260, 420))]:
-        draw.text(place, text, opacity, font, anchor="mm", stroke_width=random.integers(2))
-    marks = marks.rotate(random.choice([0, 0, 30, 45, -30])).crop((130, 130, 470, 470))
-    side = int(random.integers(90, 200))
-    small = photo.resize((side, side), Image.Resampling.LANCZOS)
-    small.paste(random.choice(["white", "white", "grey"]), mask=marks.resize(small.size))
-    return recompressed(small, "JPEG", random.uniform(35, 85))
-
-
 class Junk(NamedTuple):
-    make: Callable[[Picture, Generator], Picture]
+    make: Callable[[Image.Image, Generator], Image.Image]
     score: float
     quality: float | None
 
@@ -227,5 +250,4 @@ JUNK = {
     "blank frame": Junk(blank, 2.2, 2.0),
     "noise only": Junk(static, 2.2, 2.0),
     "screenshot": Junk(screenshot, 3.0, None),
-    "watermarked thumbnail": Junk(watermarked_thumbnail, 3.3, 3.5),
 }

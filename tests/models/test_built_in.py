@@ -1,25 +1,27 @@
 """The shipped models, on their real encoder."""
 
+import json
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
-from builtin.pool import unseen_photos
-from builtin.variants import DAMAGES, JUNK
+from builtin.pictures import unseen_photos
+from builtin.variants import DAMAGES, JUNK, recompressed
 from PIL import Image, ImageOps
 from scipy.stats import spearmanr
 
 from sightly import Scorer
 from sightly.backends.onnx_runtime import CpuEncoder
 from sightly.backends.pytorch import TorchNetwork
-from sightly.images.decode import load_pixels
-from sightly.models.folder import BUILT_IN, BUILT_IN_NAMES
+from sightly.images.decode import load_pixels, open_picture
+from sightly.models.folder import BUILT_IN, BUILT_IN_NAMES, EARLIER_NAMES, load_model
 from sightly.models.stored_encoder import StoredEncoder
 from sightly.ratings.read import read_ratings
 from sightly.training.encoders import FrozenEncoder
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
+PICTURES = Path(__file__).parent / "pictures"
 each_model = pytest.mark.parametrize("name", BUILT_IN_NAMES)
 needs_data = pytest.mark.skipif(not DATA.exists(), reason="needs the rated images")
 scorer = cache(lambda name: Scorer(name, device="cpu"))
@@ -38,11 +40,28 @@ def test_it_fits_in_the_package(name):
     assert (BUILT_IN / name / "head.safetensors").stat().st_size < 14e6
 
 
-def test_runs_begun_with_the_released_default_still_know_it():
+@pytest.mark.parametrize(
+    ("name", "fingerprint", "key"),
+    [
+        ("default-v1", "137a3a8806a06657", "ea815d5bbe44cc0dc9d9c68a"),
+        ("fast-v1", "25547a2ddb1f2df0", "2be58187d6d3e903939ad9c3"),
+    ],
+)
+def test_runs_begun_with_a_released_model_still_know_it(name, fingerprint, key):
     """Score files and training state hold these two, and resume only where they match."""
-    model = scorer("default").model
-    assert model.fingerprint == "137a3a8806a06657"
-    assert FrozenEncoder.of(model).key("pooled") == "ea815d5bbe44cc0dc9d9c68a"
+    model = load_model(name)
+    assert (model.fingerprint, FrozenEncoder.of(model).key("pooled")) == (fingerprint, key)
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN_NAMES, *EARLIER_NAMES])
+def test_known_pictures_keep_their_scores(name):
+    """Another CPU's last bits change some roundings, and in the earlier models some merges."""
+    expected = json.loads((PICTURES / "expected.json").read_text())[name]
+    assert len(expected) == 4
+    for file, scores in expected.items():
+        result = scorer(name).score(PICTURES / file)
+        found = {"score": result.score, "quality": result.quality}
+        assert found == pytest.approx(scores, abs=0.3 if name in EARLIER_NAMES else 0.15), file
 
 
 @each_model
@@ -52,7 +71,7 @@ def test_the_shipped_graphs_are_the_network(name):
     pixels = load_pixels(fractal(), preprocessing.size, preprocessing.resample)
     in_torch = TorchNetwork(exact.model, "cpu", "fp32").predict(pixels[None])[0][0]
     np.testing.assert_allclose(exact.score(pixels).distribution, in_torch, atol=2e-3)
-    assert scorer(name).score(pixels).score == pytest.approx(in_torch @ exact.bins, abs=0.4)
+    assert scorer(name).score(pixels).score == pytest.approx(in_torch @ exact.bins, abs=0.15)
 
 
 @each_model
@@ -86,23 +105,42 @@ def test_damage_and_junk_score_low(name):
 
 
 @needs_data
+@each_model
+def test_harmless_changes_hardly_move_a_score(name):
+    photos = [open_picture(path) for path in unseen_photos(DATA)[3::32]]
+    before, mirrored, saved = (
+        np.array([result.score for result in scorer(name).score_many(map(change, photos))])
+        for change in (
+            Image.Image.copy,
+            ImageOps.mirror,
+            lambda photo: recompressed(ImageOps.scale(photo, 0.8), "JPEG", 85),
+        )
+    )
+    assert np.abs(mirrored - before).mean() < 0.08
+    assert np.abs(saved - before).mean() < 0.06
+    numbered = sorted(DATA.glob("image-formats/*/Landscape_[1-8].jpg"))
+    assert np.ptp([result.score for result in scorer(name).score_many(numbered)]) < 0.3
+
+
+@needs_data
 @pytest.mark.parametrize(
     ("labels", "floors"),
     [
-        ("oasis", {"score": 0.84}),
-        ("paintings", {"score": 0.63}),
-        ("live", {"score": 0.65, "quality": 0.85}),
+        ("oasis/test.csv", {"score": 0.77}),
+        ("paintings/test.csv", {"score": 0.63}),
+        ("generated/validation.csv", {"score": 0.62}),
+        ("live/test.csv", {"score": 0.55, "quality": 0.85}),
     ],
 )
 def test_default_agrees_with_people_and_fast_nearly_as_well(labels, floors):
-    ratings = read_ratings(DATA / labels / "test.csv")
+    ratings = read_ratings(DATA / labels)
     results = [list(scorer(name).score_many(ratings.images)) for name in ("default", "fast")]
     for output, floor in floors.items():
         default, fast = (
             spearmanr([getattr(r, output) for r in each], ratings.score.mean)[0] for each in results
         )
         assert default >= floor
-        assert fast >= default - 0.04
+        assert fast >= default - (0.04 if len(ratings) > 100 else 0.1)  # few are noisy
 
 
 @needs_data

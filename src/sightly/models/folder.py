@@ -19,6 +19,8 @@ from sightly.models.manifest import FORMAT_VERSION, Manifest
 
 BUILT_IN = Path(__file__).parent / "built_in"
 BUILT_IN_NAMES = ("default", "fast")
+# Earlier releases' models, with which score files and training runs begun then are finished.
+EARLIER_NAMES = ("default-v1", "fast-v1")
 
 MANIFEST = "model.json"
 HEAD_WEIGHTS = "head.safetensors"
@@ -71,7 +73,7 @@ def load_model(name_or_folder: str | os.PathLike[str]) -> Model:
 
     if is_hub_name(name_or_folder):
         name_or_folder = fetch_model(os.fspath(name_or_folder))
-    built_in = name_or_folder in BUILT_IN_NAMES
+    built_in = name_or_folder in (*BUILT_IN_NAMES, *EARLIER_NAMES)
     folder = (BUILT_IN / name_or_folder if built_in else Path(name_or_folder)).expanduser()
     path = folder / MANIFEST
     if not path.is_file():

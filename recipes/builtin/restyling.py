@@ -1,45 +1,27 @@
-"""What `fast` learns from: many pictures, each with what `default` sees in it.
+"""More pictures for distillation, since a few thousand are soon learned by heart.
 
-A few thousand photos are soon learned by heart. Restyled copies need no label of their own, as
-`default` is asked about each, so they can stray far from their photo.
+Restyled copies need no label, as the teacher is asked about each, so they can stray far.
 """
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import torch
-from builtin.pool import Member
-from builtin.variants import Picture, from_array
+from builtin.pictures import Picture
+from builtin.variants import from_array
 from numpy.random import Generator
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
-from torch import Tensor
 
 from sightly.cores import usable_cores
 from sightly.images.decode import open_picture
-from sightly.network.head import Head
 from sightly.ordered import ordered_map
 
-RESTYLED_COPIES = {"oasis": 9, "live": 7, "unsplash": 4}  # of each photo of a set
+RESTYLED_COPIES = 3  # of each picture
 
 
-class Answers(NamedTuple):
-    embedding: Tensor  # (pictures, width)
-    means: Tensor  # of each other layer's normalised tokens, end to end
-    score: Tensor  # (pictures, bins)
-    quality: Tensor
-
-
-def answer(head: Head, layers: list[Tensor]) -> Answers:
-    *middle, pooled = layers
-    means = [torch.layer_norm(tokens, tokens.shape[-1:]).mean(1) for tokens in middle]
-    return Answers(pooled[:, 0], torch.cat(means, -1), *head(layers))
-
-
-def make_restyled(photos: list[Member], folder: Path) -> list[str]:
+def make_restyled(photos: list[Picture], folder: Path) -> list[str]:
     """Write the copies into `folder`, unless they are there."""
     folder.mkdir(parents=True, exist_ok=True)
-    sources = [photo.path for photo in photos for _ in range(RESTYLED_COPIES[photo.source])]
+    sources = [photo.path for photo in photos for _ in range(RESTYLED_COPIES)]
 
     def write(number: int) -> str:
         path, random = folder / f"{number}.jpg", np.random.default_rng(number)
@@ -55,7 +37,7 @@ def make_restyled(photos: list[Member], folder: Path) -> list[str]:
     return list(ordered_map(write, range(len(sources)), usable_cores()))
 
 
-def _reframed(path: str, random: Generator) -> Picture:
+def _reframed(path: str, random: Generator) -> Image.Image:
     picture = open_picture(path)
     whole = np.array(picture.size)
     size = (whole * random.uniform(0.6, 1.1) * random.uniform(0.8, 1.2, 2)).clip(max=whole)
@@ -64,7 +46,7 @@ def _reframed(path: str, random: Generator) -> Picture:
     return ImageOps.mirror(picture) if random.random() < 0.5 else picture
 
 
-def _joined(picture: Picture, other: Picture, random: Generator) -> Picture:
+def _joined(picture: Image.Image, other: Image.Image, random: Generator) -> Image.Image:
     """Two photos that fade into each other, in patches."""
     cells = random.integers(1, 4)
     mask = from_array(random.normal(110, 50 * cells**2, (cells, cells)))
@@ -72,7 +54,7 @@ def _joined(picture: Picture, other: Picture, random: Generator) -> Picture:
     return Image.composite(other, picture, mask)
 
 
-def _recoloured(picture: Picture, random: Generator) -> Picture:
+def _recoloured(picture: Image.Image, random: Generator) -> Image.Image:
     if random.random() < 0.2:
         picture = Image.merge("RGB", [picture.split()[band] for band in random.permutation(3)])
     picture = ImageEnhance.Color(picture).enhance(random.lognormal(0, 0.4))
@@ -82,7 +64,7 @@ def _recoloured(picture: Picture, random: Generator) -> Picture:
     return picture.point(curves.clip(0, 255).round().astype(int).ravel().tolist())
 
 
-def _brushed(picture: Picture, random: Generator) -> Picture:
+def _brushed(picture: Image.Image, random: Generator) -> Image.Image:
     """Flat colours, wavering edges and a rough ground: a picture that is no longer a photo."""
     if random.random() < 0.6:
         palette = picture.quantize(int(random.integers(6, 48)), Image.Quantize.FASTOCTREE)

@@ -1,35 +1,40 @@
-"""Teaches `default` to see at 128 pixels, which makes `fast`.
+"""Distils `default-v1`'s encoder at 224 pixels into an adapter for 128.
 
-With a third of the tokens the encoder loses much of what it knows. Small changes to its weights,
-the adapter, are trained to give back what it saw at full size. The head is tuned along with them.
+    cd recipes && python -m builtin.distillation DATA WORK
+
+With a third of the tokens the encoder loses much of what it knows. Small changes to its weights are
+trained to give that back, and written to WORK/adapter.safetensors. It needs a CPU with bf16.
 """
 
+import argparse
 import time
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from builtin.lessons import Answers, answer
+from builtin.encoders import FORMS, cropped_positions, resized
+from builtin.fitting import in_batches, map_tokens
+from builtin.pictures import labelled_pictures, with_copies
+from builtin.restyling import make_restyled
 from msgspec.structs import replace
+from safetensors.numpy import save_file
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sightly.images.decode import pixels_of
 from sightly.models.encoder_weights import Weights, load_encoder_weights
-from sightly.models.folder import Model
-from sightly.models.manifest import EncoderSpec, Merge
+from sightly.models.folder import ADAPTER, Model, load_model
 from sightly.network.encoder import Encoder
 from sightly.network.head import Head
 from sightly.network.loss import emd
 from sightly.ordered import ordered_map
+from sightly.training.encoders import FrozenEncoder
+from sightly.training.tokens import TokenCache
 
-SIZE = 128  # at 112, the untrained ranks agree with `default`'s at 0.69 and not 0.85
-MERGES = (Merge(after=5, keep=48), Merge(after=7, keep=36), Merge(after=9, keep=28))
-# The rows and columns of the position embedding to start from. Keeping the edges and each
-# patch's neighbours preserves twice as much of the embedding as interpolating does.
-KEPT = [0, 1, 2, 3, 10, 11, 12, 13]
 RANK = 32
 BATCH = 24
 STEPS = 3500
@@ -37,16 +42,20 @@ RATE = 2e-4  # three times as much makes it forget what is unlike photos, such a
 # Of the embedding, the mean tokens, the score and the quality, each as a share of its variance,
 # and of the EMD of both distributions.
 LOSS_WEIGHTS = (1.0, 0.5, 1.5, 0.75, 1.0)
-BENDS = (3.0, 3.0, 0.4, 0.4)  # the misses, in deviations, past which the first four grow linearly
+HUBER_DELTAS = (3.0, 3.0, 0.4, 0.4)  # of the first four, in deviations
 
 
-def small_spec(full: EncoderSpec) -> EncoderSpec:
-    return replace(
-        full,
-        trained_size=SIZE,
-        preprocessing=replace(full.preprocessing, size=SIZE, resample="bicubic", oversampling=2.0),
-        merges=MERGES,
-    )
+class Outputs(NamedTuple):
+    embedding: Tensor  # (pictures, width)
+    means: Tensor  # of each other layer's normalised tokens, end to end
+    score: Tensor  # (pictures, bins)
+    quality: Tensor
+
+
+def outputs_of(head: Head, layers: list[Tensor]) -> Outputs:
+    *middle, pooled = layers
+    means = [torch.layer_norm(tokens, tokens.shape[-1:]).mean(1) for tokens in middle]
+    return Outputs(pooled[:, 0], torch.cat(means, -1), *head(layers))
 
 
 class LowRank(nn.Module):
@@ -70,11 +79,9 @@ class Student(nn.Module):
     def __init__(self, teacher: Model) -> None:
         super().__init__()
         torch.manual_seed(0)
-        full = teacher.manifest.encoder
-        weights = dict(load_encoder_weights(full))
-        plane = weights["positions"].reshape(full.grid, full.grid, -1)
-        weights["positions"] = plane[KEPT][:, KEPT].reshape(-1, full.width)
-        self.spec, self.head = small_spec(full), Head.of(teacher)
+        full, form = teacher.manifest.encoder, FORMS["fast"]
+        weights = {**load_encoder_weights(full), "positions": cropped_positions(form.size)}
+        self.spec, self.head = resized(form), Head.of(teacher)
         # All but the same function as SigLIP's tanh form, and twice as fast in PyTorch.
         self.encoder = Encoder.frozen(replace(self.spec, activation="gelu"), weights)
         for name, weight in self.encoder.named_parameters():
@@ -85,14 +92,14 @@ class Student(nn.Module):
         self.bins = torch.tensor(teacher.manifest.outputs[0].bins)
         # The mean tokens need only follow the teacher's, channel by channel.
         channels = (len(full.layers) - 1) * full.width
-        self.gain, self.offset = map(nn.Parameter, (torch.ones(channels), torch.zeros(channels)))
+        self.scale, self.offset = map(nn.Parameter, (torch.ones(channels), torch.zeros(channels)))
 
-    def forward(self, pixels: Tensor) -> Answers:
+    def forward(self, pixels: Tensor) -> Outputs:
         # The fused attention's backward pass is several times slower on so few tokens.
         with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):
             layers = [tokens.float() for tokens in self.encoder(pixels)]
-        found = answer(self.head, layers)
-        return found._replace(means=found.means * self.gain + self.offset)
+        found = outputs_of(self.head, layers)
+        return found._replace(means=found.means * self.scale + self.offset)
 
     def adapter(self) -> Weights:
         return {
@@ -107,15 +114,15 @@ class Student(nn.Module):
         load = partial(pixels_of, preprocessing=self.spec.preprocessing)
         return torch.from_numpy(np.stack(list(ordered_map(load, paths, torch.get_num_threads()))))
 
-    def learn(self, paths: list[str], wanted: Answers, steps: int = STEPS) -> Iterator[str]:
-        """Train on the teacher's answers for the pictures at `paths`, and tell how it goes."""
+    def learn(self, paths: list[str], wanted: Outputs, steps: int = STEPS) -> Iterator[str]:
+        """Train on the teacher's outputs for the pictures at `paths`, and tell how it goes."""
         torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # on the CPU too
         pixels = self.pixels(paths)
         embedding, means, *ratings = self._compared(wanted)
         spreads = [embedding.var(0).mean().sqrt(), means.std(0), *(r.std() for r in ratings)]
         adapter = [weight for weight in self.encoder.parameters() if weight.requires_grad]
         groups = [
-            {"params": [*adapter, self.gain, self.offset], "lr": RATE},
+            {"params": [*adapter, self.scale, self.offset], "lr": RATE},
             {"params": self.head.parameters(), "lr": RATE / 8},
         ]
         optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
@@ -128,12 +135,12 @@ class Student(nn.Module):
         history, start = [], time.monotonic()
         for step, rows in enumerate(order[: steps * BATCH].split(BATCH), 1):
             found = self(pixels[rows].flip(2) if step % 2 else pixels[rows])
-            right = Answers(*(part[rows] for part in wanted))
+            right = Outputs(*(part[rows] for part in wanted))
             pairs = zip(self._compared(found), self._compared(right), spreads, strict=True)
             # Some detail is lost at this size for good, so large misses count for less.
             losses = [
-                2 * functional.huber_loss(mine / spread, its / spread, delta=bend)
-                for (mine, its, spread), bend in zip(pairs, BENDS, strict=True)
+                2 * functional.huber_loss(mine / spread, its / spread, delta=delta)
+                for (mine, its, spread), delta in zip(pairs, HUBER_DELTAS, strict=True)
             ]
             losses.append(
                 (emd(found.score, right.score) + emd(found.quality, right.quality)).mean()
@@ -148,5 +155,30 @@ class Student(nn.Module):
                 recent = np.mean(history[-100:], 0).round(3)
                 yield f"step {step}: losses {recent}, {time.monotonic() - start:.0f} s"
 
-    def _compared(self, answers: Answers) -> list[Tensor]:
-        return [*answers[:2], answers.score @ self.bins, answers.quality @ self.bins]
+    def _compared(self, outputs: Outputs) -> list[Tensor]:
+        return [*outputs[:2], outputs.score @ self.bins, outputs.quality @ self.bins]
+
+
+def distil(paths: list[str], steps: int = STEPS) -> Weights:
+    teacher = load_model("default-v1")
+    tokens = TokenCache(FrozenEncoder.of(teacher), paths)  # never filled: each is read once
+    wanted = Outputs(*map_tokens(partial(outputs_of, Head.of(teacher)), in_batches(tokens)))
+    student = Student(teacher)
+    for progress in student.learn(paths, wanted, steps):
+        print(progress, flush=True)
+    return student.adapter()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    options = parser.parse_args()
+    originals, _ = labelled_pictures(options.data.resolve())
+    paths = [picture.path for picture in with_copies(originals, options.work / "copies")]
+    paths += make_restyled(originals, options.work / "restyled")
+    save_file(dict(distil(paths)), options.work / ADAPTER)
+
+
+if __name__ == "__main__":
+    main()
