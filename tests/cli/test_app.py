@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -42,3 +43,16 @@ def test_broken_metadata_is_not_remarked_on(sightly, tiny_model, tmp_path):
     with pytest.warns(UserWarning, match="Corrupt EXIF"), Image.open(tmp_path / "a.jpg") as image:
         image.getexif()
     assert sightly("score", "a.jpg", "--model", tiny_model) == (0, "1 scored.\n")
+
+
+def test_on_windows_a_pattern_reaches_the_command_as_it_was_typed(tmp_path, monkeypatch):
+    from sightly.cli import app
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", "/home/me")
+    (tmp_path / "a.jpg").touch()
+    monkeypatch.setattr(app, "sys", SimpleNamespace(platform="win32", argv=["", "*.jpg", "~/b"]))
+    monkeypatch.setattr(app, "app", lambda arguments, **_: given.extend(arguments))
+    given = []
+    app.main()
+    assert given == ["*.jpg", "/home/me/b"]

@@ -88,10 +88,16 @@ def _message(error: Exception) -> str:
     return str(error)
 
 
+def _arguments() -> list[str]:
+    """On Windows, Typer would expand even quoted patterns, by rules other than Sightly's."""
+    arguments = sys.argv[1:]
+    return list(map(os.path.expanduser, arguments)) if sys.platform == "win32" else arguments
+
+
 def main() -> None:
     _quieten_decoders()
     try:
-        app(prog_name="sightly")
+        app(_arguments(), prog_name="sightly")
     except (SightlyError, OSError) as error:
         typer.echo(f"sightly: {_message(error)}", err=True)
         sys.exit(2)
