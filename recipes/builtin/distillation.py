@@ -111,7 +111,7 @@ class Student(nn.Module):
         }
 
     def pixels(self, paths: list[str]) -> Tensor:
-        load = partial(pixels_of, preprocessing=self.spec.preprocessing)
+        load = partial(pixels_of, resize=self.spec.preprocessing)
         return torch.from_numpy(np.stack(list(ordered_map(load, paths, torch.get_num_threads()))))
 
     def learn(self, paths: list[str], wanted: Outputs, steps: int = STEPS) -> Iterator[str]:
