@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from sightly.errors import SightlyError
 from sightly.jobs import engine, parts
 from sightly.jobs.ledger import Ledger
+from sightly.jobs.ledger_files import LedgerFiles
 from sightly.sources.storage import Folder
 
 NAMES = [f"library/{folder}/{name}.jpg" for folder in "ab" for name in range(3)]
@@ -133,7 +134,7 @@ def test_rows_stay_right(bench, reference_scorer, tmp_path, monkeypatch, output,
         elif kind == "tag" and name:
             library.tag(name)
         elif kind == "kill":  # between any two steps on the way to the disk
-            step = [(Ledger, "record"), (Folder, "put"), (Ledger, "mark_published")][first % 3]
+            step = [(Ledger, "record"), (Folder, "put"), (LedgerFiles, "mark_published")][first % 3]
             library.disturbed(monkeypatch, *step, Killed(), second % 3)
         elif kind == "error":
             step = (Path, "open") if on_shards else (os, "stat")

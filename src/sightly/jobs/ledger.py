@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from sightly.jobs.ledger_files import LedgerFiles
 from sightly.jobs.work import InputState, Outcome
 from sightly.names import cell_of
 from sightly.scores.evidence import SAMPLES, Evidence
@@ -70,20 +71,13 @@ class Entry(NamedTuple):
     part: bytes | None
 
 
-class PartRecord(NamedTuple):
-    """All that the ledger knows of one of the output's files."""
-
-    inputs: list[Entry]
-    rows: list[tuple[int, bytes, int, str | None, int, bytes]]  # input to `scored`, and the line
-    checksums: list[bytes]
-
-
 class Ledger:
     """`is_gone` tells, of an input's name, whether its file no longer exists."""
 
     def __init__(self, file: Path, is_gone: Callable[[str], bool]) -> None:
         self.db = sqlite3.connect(file, check_same_thread=False)
         self.db.executescript(_SCHEMA)
+        self.files = LedgerFiles(self.db)
         self._is_gone: Callable[[bytes], bool] = lambda name: is_gone(os.fsdecode(name))
         self.removed = self.replaced = 0  # rows, since the ledger was opened
         self.begin_run()
@@ -178,10 +172,10 @@ class Ledger:
             self.db.execute(
                 "UPDATE rows SET line = ? WHERE id = ?", [msgspec.json.encode(row) + b"\n", id]
             )
-            self.mark_outdated(os.fsdecode(part))
+            self.files.mark_outdated(os.fsdecode(part))
             self.removed += 1
         name, place = _names(input)
-        self._save(entry._replace(name=name, place=place))
+        self.save(entry._replace(name=name, place=place))
 
     def set_digest(self, entry: Entry, digest: str) -> None:
         self.db.execute("UPDATE rows SET digest = ? WHERE input = ?", [digest, entry.id])
@@ -216,15 +210,15 @@ class Ledger:
             self.db.execute("INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
             lines.append(line)
         if input.is_shard and last.state == InputState.DONE:
-            self._remove("input = ? AND member = x''", entry.id)  # an earlier fault
+            self.remove("input = ? AND member = x''", entry.id)  # an earlier fault
         samples = [o for o in outcomes if not input.is_shard or o.state == InputState.MORE]
         failures = entry.failures + sum(bool(o.result and o.result.error) for o in samples)
         done = samples[-1].position + 1 if samples else last.position
         name, place = _names(input)
         entry = entry._replace(name=name, place=place, stamp=input.stamp, state=last.state)
-        self._save(entry._replace(done=done, failures=failures))
+        self.save(entry._replace(done=done, failures=failures))
         for part in parts:
-            self.mark_outdated(os.fsdecode(part or b""))
+            self.files.mark_outdated(os.fsdecode(part or b""))
         return lines
 
     def drop_errors(self, is_stale: Callable[[str], bool]) -> None:
@@ -233,7 +227,7 @@ class Ledger:
 
     def drop_moved_samples(self) -> None:
         """Remove the rows that a changed shard left behind, where another shard now has them."""
-        self._remove(
+        self.remove(
             """id IN (SELECT old.id FROM inputs CROSS JOIN rows AS old
                 ON old.input = inputs.id AND old.pass < inputs.pass
             WHERE state = 1 AND inputs.pass > 1 AND EXISTS (
@@ -246,14 +240,14 @@ class Ledger:
         """Remove the rows of deleted files and of samples that left their shard, and count them."""
         before = self.removed
         self._drop(_HAS_PICTURES, is_deleted)
-        self._remove("pass < (SELECT pass FROM inputs WHERE id = input AND state = 1)")
+        self.remove("pass < (SELECT pass FROM inputs WHERE id = input AND state = 1)")
         self.db.execute("DELETE FROM rows WHERE input IS NULL")
         return self.removed - before
 
     def _drop(self, condition: str, is_dropped: Callable[[str], bool]) -> None:
         entries = self.db.execute(f"SELECT id, name FROM inputs WHERE {condition}")
         for id in [id for id, name in entries if is_dropped(os.fsdecode(name))]:
-            self._remove("input = ?", id)
+            self.remove("input = ?", id)
             self.db.execute("DELETE FROM inputs WHERE id = ?", [id])
 
     def _new_entry(self, input: Input) -> Entry:
@@ -275,7 +269,7 @@ class Ledger:
         if old_line == line:
             self.db.execute("UPDATE rows SET pass = ? WHERE id = ?", [entry.pass_, id])
         else:
-            self._remove("id = ?", id, keep_scores=is_other_picture)
+            self.remove("id = ?", id, keep_scores=is_other_picture)
             self.replaced += bool(is_other_picture)
         return bool(old_line == line)
 
@@ -289,11 +283,11 @@ class Ledger:
         id, other = next((donor for donor in donors if donor[0]), (None, None))
         if other is None:
             return None
-        self._remove("id = ?", id)
+        self.remove("id = ?", id)
         if self._value("SELECT 1 FROM rows WHERE input = ? AND member != x''", other.id):
-            self._save(other._replace(state=InputState.FAULT, done=0))  # read anew if it returns
+            self.save(other._replace(state=InputState.FAULT, done=0))  # read anew if it returns
         else:
-            self._remove("input = ?", other.id)
+            self.remove("input = ?", other.id)
             self.db.execute("DELETE FROM inputs WHERE id = ?", [other.id])
         return other
 
@@ -314,81 +308,15 @@ class Ledger:
             ):
                 yield id, other
 
-    def _remove(self, condition: str, *values: object, keep_scores: bool = False) -> None:
+    def remove(self, condition: str, *values: object, keep_scores: bool = False) -> None:
         query = f"SELECT part, count(*) FROM rows WHERE {condition} GROUP BY +part"
         for part, count in self.db.execute(query, values).fetchall():
-            self.mark_outdated(os.fsdecode(part))
+            self.files.mark_outdated(os.fsdecode(part))
             self.removed += count
         change = "UPDATE rows SET input = NULL, part = NULL" if keep_scores else "DELETE FROM rows"
         self.db.execute(f"{change} WHERE {condition}", values)
 
-    # The files that the user sees.
-
-    def lines(self, part: str) -> Iterator[bytes]:
-        query = "SELECT line FROM rows WHERE part = ? ORDER BY id"
-        return (line for (line,) in self.db.execute(query, [os.fsencode(part)]))
-
-    def parts(self) -> list[str]:
-        return [os.fsdecode(part) for (part,) in self.db.execute("SELECT part FROM files")]
-
-    def outdated_parts(self, *, whole_only: bool = False) -> list[str]:
-        whole = " AND NOT EXISTS (SELECT 1 FROM inputs WHERE state = 0 AND part = files.part)"
-        query = f"SELECT part FROM files WHERE outdated = 1{whole * whole_only} ORDER BY rowid"
-        return [os.fsdecode(part) for (part,) in self.db.execute(query)]
-
-    def mark_outdated(self, part: str) -> None:
-        self.db.execute(
-            "INSERT INTO files VALUES (?, 1)"
-            " ON CONFLICT (part) DO UPDATE SET outdated = 1 WHERE NOT outdated",
-            [os.fsencode(part)],
-        )
-
-    def mark_published(self, part: str, checksum: bytes) -> None:
-        name = os.fsencode(part)
-        self.db.execute("UPDATE files SET outdated = 0 WHERE part = ?", [name])
-        self.db.execute("DELETE FROM checksums WHERE part = ? AND checksum != ?", [name, checksum])
-
-    def add_checksum(self, part: str, checksum: bytes) -> None:
-        """Of a version of the file that Sightly wrote, and so may replace."""
-        self.db.execute("REPLACE INTO checksums VALUES (?, ?)", [os.fsencode(part), checksum])
-
-    def has_checksum(self, part: str, checksum: bytes) -> bool:
-        query = "SELECT 1 FROM checksums WHERE part = ? AND checksum = ?"
-        return bool(self._value(query, os.fsencode(part), checksum))
-
-    def record_of(self, part: str) -> PartRecord:
-        def select(query: str) -> list[Any]:
-            return self.db.execute(query, [os.fsencode(part)]).fetchall()
-
-        inputs = select("SELECT * FROM inputs WHERE id IN (SELECT input FROM rows WHERE part = ?)")
-        return PartRecord(
-            [Entry(*each) for each in inputs],
-            select(
-                "SELECT input, member, pass, digest, scored, line FROM rows"
-                " WHERE part = ? ORDER BY id"
-            ),
-            [each for (each,) in select("SELECT checksum FROM checksums WHERE part = ?")],
-        )
-
-    def restore(self, part: str, record: PartRecord) -> None:
-        """A run may have died between two files that both hold an input: its later pass counts."""
-        name, ids = os.fsencode(part), {}
-        for saved in record.inputs:
-            entry = self.entry(
-                Input(os.fsdecode(saved.name), os.fsdecode(saved.place), "", "picture")
-            )
-            if saved.pass_ > entry.pass_:
-                self._remove("input = ?", entry.id)
-                self._save(saved._replace(id=entry.id))
-                ids[saved.id] = entry.id
-        rows = [(ids[id], *cells, name, line) for id, *cells, line in record.rows if id in ids]
-        self.db.executemany("INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
-        for checksum in record.checksums:
-            self.add_checksum(part, checksum)
-        outdated = len(record.checksums) > 1 or len(rows) < len(record.rows)
-        self.db.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", [name, outdated])
-
-    def _save(self, entry: Entry) -> None:
+    def save(self, entry: Entry) -> None:
         self.db.execute("REPLACE INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", entry)
 
     def _value(self, query: str, *values: object) -> Any:

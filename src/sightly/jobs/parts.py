@@ -19,11 +19,11 @@ class Parts:
         self._target, self._publisher, self._ledger = target, publisher, publisher.ledger
         self._loose_part, self._loose_rows = "", PICTURES_IN_A_PART
         self._edited: set[str] = set()
-        present, parts = publisher.folder.names(), set(self._ledger.parts())
+        present, parts = publisher.folder.names(), set(self._ledger.files.parts())
         self._taken = {name.casefold() for name in present | parts}
         with self._ledger.transaction():
             for part in parts - present:
-                self._ledger.mark_outdated(part)
+                self._ledger.files.mark_outdated(part)
         self._waiting = set[str]()
 
     def part_for(self, input: Input) -> str:
@@ -46,14 +46,14 @@ class Parts:
         # A file that is losing rows to moved pictures is not written again for each of them.
         due = [
             part
-            for part in self._ledger.outdated_parts(whole_only=True)
+            for part in self._ledger.files.outdated_parts(whole_only=True)
             if part != self._loose_part and part not in self._waiting
         ]
         self._publish(due)
         self._waiting.update(part for part in due if part.startswith("pictures-"))
 
     def finish(self, *, whole: bool) -> None:
-        self._publish(self._ledger.outdated_parts(whole_only=not whole))
+        self._publish(self._ledger.files.outdated_parts(whole_only=not whole))
         if self._edited and whole:
             raise SightlyError(
                 f"{', '.join(sorted(self._edited)[:5])} in {self._target.path} was changed since "

@@ -35,23 +35,23 @@ class Publisher:
         """
         try:
             with self._staged.open("w+b") as staged:
-                self.rows.write(self.ledger.lines(part), staged)
+                self.rows.write(self.ledger.files.lines(part), staged)
                 staged.flush()
                 os.fsync(staged.fileno())
                 checksum = checksum_of(staged)
                 found = self._check(part, name, staged)
             with self.ledger.transaction():
-                self.ledger.add_checksum(part, checksum.digest())
+                self.ledger.files.add_checksum(part, checksum.digest())
             if self._mirror:
                 self._mirror.save(self.ledger, part)
-            if remove_if_empty and not any(self.ledger.lines(part)):
+            if remove_if_empty and not any(self.ledger.files.lines(part)):
                 self.folder.remove(name)
             elif found != checksum.digest():
                 self.folder.put(self._staged, name)
         finally:
             self._staged.unlink(missing_ok=True)
         with self.ledger.transaction():
-            self.ledger.mark_published(part, checksum.digest())
+            self.ledger.files.mark_published(part, checksum.digest())
         return checksum
 
     def _check(self, part: str, name: str, staged: BinaryIO) -> bytes | None:
@@ -60,7 +60,7 @@ class Publisher:
         with self.folder.open(name) as file:
             found = checksum_of(file).digest()
             staged.seek(0)
-            if self.ledger.has_checksum(part, found) or is_start_of(file, _blocks(staged)):
+            if self.ledger.files.has_checksum(part, found) or is_start_of(file, _blocks(staged)):
                 return found
         raise EditedFileError(name)
 

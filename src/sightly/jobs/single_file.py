@@ -29,7 +29,7 @@ class SingleFile:
 
     def committing(self) -> None:
         if self._growing and self._ledger.removed > self._removed:
-            self._ledger.add_checksum(WHOLE_FILE, self._checksum.digest())
+            self._ledger.files.add_checksum(WHOLE_FILE, self._checksum.digest())
             self._growing = None
 
     def committed(self, lines: list[bytes]) -> None:
@@ -42,7 +42,7 @@ class SingleFile:
         if self._growing:
             with self._growing.open("ab") as file:
                 os.fsync(file.fileno())
-        elif self._ledger.outdated_parts():
+        elif self._ledger.files.outdated_parts():
             self._publish()
 
     def _append(self, path: Path, text: bytes) -> None:

@@ -40,13 +40,13 @@ def upgrade(ledger: Ledger, target: Target, rows: RowFormat) -> None:
     columns = [name for name in rows.columns if name not in PICTURE_COLUMNS]
     with ledger.transaction():
         for (checksum,) in db.execute("SELECT digest FROM digests").fetchall():
-            ledger.add_checksum("", checksum)
+            ledger.files.add_checksum("", checksum)
         for (name,) in db.execute("SELECT name FROM parts").fetchall() or [(b"",)]:
             chunks = db.execute("SELECT lines FROM chunks WHERE part = ? ORDER BY id", [name])
             part, lines = os.fsdecode(name), (lines for (lines,) in chunks)
             if part or not target.is_folder:
                 _adopt(ledger, target, part, columns, lines)
-                ledger.mark_outdated(part)
+                ledger.files.mark_outdated(part)
             chunks.close()
         query = "SELECT name, place, stamp, status, part, failures, lines FROM chunks ORDER BY id"
         for name, place, stamp, state, part, failures, lines in db.execute(query):
@@ -152,4 +152,4 @@ def _adopt(
             found = parquet.ParquetFile(file).read().to_pylist()
             is_ours = found == list(_parsed(b"".join(lines), target, columns))[: len(found)]
         if is_ours:
-            ledger.add_checksum(part, checksum_of(file).digest())
+            ledger.files.add_checksum(part, checksum_of(file).digest())
