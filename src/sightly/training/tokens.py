@@ -34,7 +34,7 @@ from sightly.training.views import Pixels, View, changed_pixels
 
 log = logging.getLogger(__name__)
 
-TOKENS_VERSION = 2  # raise it whenever the same file comes to give other pixels or tokens
+TOKENS_VERSION = 3  # raise it whenever the same file comes to give other pixels or tokens
 SPARE_BYTES = 2 * 10**9  # left free for the model, its checkpoints and other programs
 
 Indices: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
