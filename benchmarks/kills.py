@@ -81,9 +81,9 @@ def wait_for_a_moment(kill: int, state: Path, chance: random.Random) -> None:
     (state / "next").unlink(missing_ok=True)
     wait_for(lambda: written() != before)
     if kill % 5 == 4:
-        wait_for((state / "next").exists)
-    else:
-        time.sleep(chance.uniform(0, 0.6))
+        wait_for((state / "next").exists, seconds=3)
+    else:  # a run that follows a kill first starts its decoding processes
+        time.sleep(chance.uniform(0, 2))
 
 
 def survive(inputs: list[Path], output: Path, model: str, chance: random.Random) -> bool:
@@ -96,7 +96,7 @@ def survive(inputs: list[Path], output: Path, model: str, chance: random.Random)
     state = state_folder(str(output), is_folder=not output.suffix)
     wrong, seen = 0, []
     for kill in range(len(inputs)):
-        if kill % 5 == 4:  # a changed picture, so that even a CSV has to be replaced
+        if kill % 5 == 4:  # a picture that has to be recognised by its digest
             next(inputs[1].glob("*/*.jpg")).touch()
         # The inputs grow, so that each run has work left, and standard input stays open.
         arguments = scoring(output, *inputs[: kill + 1], "-")
