@@ -25,7 +25,7 @@ class Criteria:
 def numbers_in(rows: pa.Table, column: str) -> pa.ChunkedArray:
     tests = pa.types.is_floating, pa.types.is_integer
     numeric = [field.name for field in rows.schema if any(test(field.type) for test in tests)]
-    named = [name for name in numeric if name == column or name.lower() == column.lower()]
+    named = [name for name in numeric if name.lower() == column.lower()]
     if not named:
         raise SightlyError(f"the score file has no column {column!r}; it has {', '.join(numeric)}")
     return rows[column if column in named else named[0]]

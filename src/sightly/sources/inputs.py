@@ -8,7 +8,7 @@ from sightly.names import is_url
 
 Kind: TypeAlias = Literal["picture", "tar", "parquet", "arrow"]
 
-_KINDS: dict[str, Kind] = {
+SHARD_KINDS: dict[str, Kind] = {
     ".tar": "tar",
     ".tar.gz": "tar",
     ".tgz": "tar",
@@ -49,7 +49,7 @@ class Columns(NamedTuple):
 
 def kind_of(name: str) -> Kind:
     name = (name.partition("?")[0] if is_url(name) else name).lower()
-    return next((kind for ending, kind in _KINDS.items() if name.endswith(ending)), "picture")
+    return next((kind for ending, kind in SHARD_KINDS.items() if name.endswith(ending)), "picture")
 
 
 def place_of(path: str, real_folder: Callable[[str], str] = os.path.realpath) -> str:
@@ -65,7 +65,3 @@ def local_stamp(path: str, kind: Kind) -> str:
     stamp = f"{status.st_size}:{status.st_mtime_ns}"
     # The frames of a burst can share size and time. Renaming one over another changes its ctime.
     return f"{stamp}:{status.st_ctime_ns}" if kind == "picture" else stamp
-
-
-def size_in(stamp: str) -> str:
-    return stamp.partition(":")[0]

@@ -3,6 +3,7 @@
 Between the two, a row takes a few bytes, so memory follows the largest score file.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ from sightly.names import path_of
 from sightly.ordered import ordered_map
 from sightly.scores.pictures import Pictures, StalePictureError
 from sightly.scores.read import ScoreFile, pictures_of
-from sightly.sources.inputs import Columns, Input, Kind
+from sightly.sources.inputs import SHARD_KINDS, Columns, Input, Kind
 from sightly.sources.storage import OUT_OF_ROOM, cause_of
 
 _WRITERS: dict[Kind, tuple[str, Callable[[Input, Columns, KeptSamples, BinaryIO], None]]] = {
@@ -138,7 +139,8 @@ def _choose(
 
 def _files(table: pa.Table) -> pa.ChunkedArray:
     """Each row's shard, or nothing for a loose picture."""
-    shard = r"(?is)^(?P<file>.*?\.(?:tar|tar\.gz|tgz|parquet|arrow)(?:\?[^#]*)?)#"
+    endings = "|".join(map(re.escape, SHARD_KINDS))
+    shard = rf"(?is)^(?P<file>.*?(?:{endings})(?:\?[^#]*)?)#"
     return pc.fill_null(pc.struct_field(pc.extract_regex(table["path"], shard), "file"), "")
 
 

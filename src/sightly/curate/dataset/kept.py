@@ -1,6 +1,5 @@
 """The rows that are kept of one shard, and whether a sample is one of them."""
 
-from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -47,4 +46,4 @@ class KeptSamples:
         return None
 
     def missing(self) -> list[str]:
-        return list(Counter({name: len(rows) for name, rows in self.waiting.items()}).elements())
+        return [name for name, rows in self.waiting.items() for _ in rows]
