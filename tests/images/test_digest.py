@@ -92,6 +92,13 @@ def test_stored_digests_never_change():
     ]
 
 
+@given(st.integers(1, 3), st.integers(-4, 2), st.binary(max_size=8))
+def test_a_jpeg_ends_at_its_first_end_marker_wherever_that_lies(blocks, shift, trailer):
+    picture = b"\xff\xd8\xff\xda" + (b"\xd9\xff\0" * 70_000)[: blocks * 2**16 + shift] + b"\0"
+    ended = picture_digest(picture + b"\xff\xd9" + trailer + b"\xff\xd9")
+    assert ended == picture_digest(picture) != picture_digest(picture[:-1] + b"\1\xff\xd9")
+
+
 def test_a_pipe_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "a.jpg")
     with pytest.raises(OSError, match="no regular file"):
