@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 
 from sightly.cores import usable_cores
 from sightly.images.decode import load_pixels, open_picture
-from sightly.images.heif import PREVIEW_MARGIN
+from sightly.images.heif import smallest_preview
 from sightly.ordered import ordered_map
 
 SIZE = 224
@@ -83,8 +83,8 @@ def report_threads(data):
     print()
 
 
-def smallest_preview(picture, min_side):
-    side, file = PREVIEW_MARGIN * math.ceil(min_side), io.BytesIO()
+def as_preview(picture, min_side):
+    side, file = smallest_preview(math.ceil(min_side)), io.BytesIO()
     pillow_heif.from_pillow(ImageOps.cover(picture, (side, side))).save(file, quality=50)
     return file.getvalue()
 
@@ -110,7 +110,7 @@ def report_faithfulness(data, model):
         if min((full := open_picture(path)).size) >= 1000:
             score = scorer.score(path).score
             differences.append([scorer.score(f(full)).score - score for f in others.values()])
-            preview = smallest_preview(full, inputs.size * inputs.oversampling)
+            preview = as_preview(full, inputs.size * inputs.oversampling)
             previews.append(scorer.score(preview).score - score - differences[-1][1])
     print(f"\nScore of {len(differences)} large JPEGs by {model}, against the same photo's")
     for name, column in zip(others, np.abs(differences).T, strict=True):

@@ -327,15 +327,21 @@ def test_an_image_that_its_user_turned_is_not_turned_again(
         assert np.array_equal(open_picture(source), upright)
 
 
+def heif_with_preview(photo, long_side, **options):
+    picture, file = photo(384, 256).resize((1536, 1024)), io.BytesIO()
+    settings = {"quality": 70, "enc_params": {"preset": "ultrafast"}, **options}
+    pillow_heif.from_pillow(picture).save(file, thumbnails=[long_side], **settings)
+    return file
+
+
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_heif_preview_is_used_only_if_it_is_large_enough(photo, orientation):
-    picture, file = photo(384, 256), io.BytesIO()
-    exif = exif_with(orientation).tobytes()
-    pillow_heif.from_pillow(picture).save(file, quality=70, thumbnails=[144], exif=exif)
+    file = heif_with_preview(photo, 1200, exif=exif_with(orientation).tobytes())
     whole = open_picture(file.getvalue())
-    assert whole.size == ((384, 256) if orientation == 1 else (256, 384))
-    assert sorted(open_picture(file.getvalue(), 48).size) == [48, 72]  # the preview, halved
-    assert sorted(open_picture(file.getvalue(), 49).size) == [64, 96]
+    assert whole.size == ((1536, 1024) if orientation == 1 else (1024, 1536))
+    assert sorted(open_picture(file.getvalue(), 400).size) == [400, 600]  # the preview, halved
+    assert sorted(open_picture(file.getvalue(), 401).size) == [512, 768]
+    assert open_picture(heif_with_preview(photo, 1152).getvalue(), 48).size == (96, 64)
     resize = SimpleNamespace(size=16, resample="bicubic", oversampling=2.5)
     pixels, *size = decode.decode(file.getvalue(), resize)
     assert tuple(size) == whole.size
@@ -343,9 +349,8 @@ def test_a_heif_preview_is_used_only_if_it_is_large_enough(photo, orientation):
 
 
 def test_a_heif_preview_of_another_shape_is_not_used(photo):
-    file = io.BytesIO()
-    pillow_heif.from_pillow(photo(384, 256)).save(file, quality=30, thumbnails=[144])
-    stated = b"ispe\0\0\0\0" + struct.pack(">II", 144, 96)
+    file = heif_with_preview(photo, 1200)
+    stated = b"ispe\0\0\0\0" + struct.pack(">II", 1200, 800)
     assert stated in file.getvalue()
-    square = file.getvalue().replace(stated, stated[:8] + struct.pack(">II", 96, 96))
+    square = file.getvalue().replace(stated, stated[:8] + struct.pack(">II", 800, 800))
     assert open_picture(square, 48).size == (96, 64)

@@ -14,8 +14,6 @@ from sightly.images.samples import stored_of_array
 from sightly.images.stored import Stored, profile_in, reduction
 
 _BAND_ROWS = 16  # of the reduced picture
-# A preview is compressed hard for its size, and models notice that unless it is halved once more.
-PREVIEW_MARGIN = 2
 
 
 def read_heif(file: BinaryIO, size: int, min_side: int | None) -> Stored:
@@ -29,7 +27,7 @@ def read_heif(file: BinaryIO, size: int, min_side: int | None) -> Stored:
         MEMORY.claim(18 * pixels)
         deep = _primary(file, convert_hdr_to_8bit=False)
         return stored_of_array(np.asarray(deep), profile, premultiplied=deep.premultiplied_alpha)
-    image = _preview(file, primary, PREVIEW_MARGIN * min_side) if min_side else None
+    image = _preview(file, primary, smallest_preview(min_side)) if min_side else None
     if image is None:
         MEMORY.claim(16 * pixels)
         primary.load()
@@ -37,6 +35,12 @@ def read_heif(file: BinaryIO, size: int, min_side: int | None) -> Stored:
         is_plain = primary.mode == "RGB"  # transparency is flattened before it is reduced
         image = _reduced(primary, factor) if is_plain else primary.to_pillow()
     return Stored(image, profile=profile, full_size=primary.size)
+
+
+def smallest_preview(min_side: int) -> int:
+    """A preview is compressed hard for its size, and models notice that unless it is halved once
+    more. Below 800 pixels, even `fast` does."""
+    return max(2 * min_side, 800)
 
 
 def _primary(file: BinaryIO, convert_hdr_to_8bit: bool = True) -> HeifImage:
