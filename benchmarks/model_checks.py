@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from builtin.pictures import labelled_pictures, unseen_photos
-from builtin.variants import DAMAGES, JUNK, captioned, recompressed
+from builtin.variants import DAMAGES, JUNK, branded, captioned, recompressed
 from PIL import Image, ImageOps
 from scipy.stats import spearmanr
 
@@ -73,6 +73,8 @@ def report_damage(scorer, photos, before):
     for strength in (0.1, 0.9):
         loss = before - scores(scorer, (captioned(p, strength, random, random) for p in photos))
         print(f"text of strength {strength}: costs {loss.mean():.2f}, at most {loss.max():.2f}")
+    loss = before - scores(scorer, (branded(photo, 0.5, random) for photo in photos))
+    print(f"a small logo or credit: lowers {np.mean(loss > 0):.0%}, by {loss.mean():.2f}")
     for name, junk in JUNK.items():
         ranks = scores(scorer, (junk.make(photo, random) for photo in photos[:30]), "percentile")
         print(f"{name}: {np.mean(ranks < 10):.0%} below the 10th percentile", flush=True)
@@ -81,7 +83,7 @@ def report_damage(scorer, photos, before):
 
 
 def report_held_out(scorer, data):
-    """Agreement with the model-made labels, and the cost of real watermarks. Returns the scores."""
+    """Agreement with the model-made labels, and the cost of real watermarks at a like label."""
     appeal, (_, held_out) = read_ratings(data / "appeal.csv"), labelled_pictures(data)
     labels = dict(zip(appeal.images, appeal.score.mean, strict=True))
     paths = [picture.path for picture in held_out]
@@ -92,25 +94,40 @@ def report_held_out(scorer, data):
     agreement = {folder: spearmanr(pairs)[0] for folder, pairs in by_folder.items()}
     print("held-out blocks:", *(f"{folder} {srcc:.3f}," for folder, srcc in agreement.items()))
     print(f"  mean {np.mean(list(agreement.values())):.3f}")
-    for name in ("digi", "digiwm"):
-        shots = [score for path, score in scored.items() if Path(path).match(f"{name}-*")]
-        print(f"{len(shots)} held-out {name} shots: mean {np.mean(shots):.2f}")
-    return scored
+    shots = [path for path in paths if Path(path).match("digi*")]
+    marked = np.array([Path(path).match("digiwm-*") for path in shots])
+    values = np.array([scored[path] for path in shots])
+    for name, among in (("with", marked), ("without", ~marked)):
+        print(f"{among.sum()} product shots {name} a real watermark: {values[among].mean():.2f}")
+    report_effects(values, {"a real watermark": marked, "appeal": [labels[p] for p in shots]})
+
+
+def report_effects(values, causes):
+    """Each is fitted with the others held equal, and has its 95% interval."""
+    design = np.column_stack([*causes.values(), np.ones(len(values))])
+    effects, (squares,), *_ = np.linalg.lstsq(design, values)
+    variances = np.linalg.inv(design.T @ design).diagonal() * squares / np.subtract(*design.shape)
+    for name, effect, variance in zip(causes, effects, variances, strict=False):
+        print(f"{name}: {effect:+.2f} ± {2 * variance**0.5:.2f}")
 
 
 def report_portraits(scorer, unseen):
-    """Each of the two differences is fitted with the other held equal."""
-    looks = [look for look, places in PORTRAITS.items() for _ in places]
+    gender, skin = np.array([look for look, places in PORTRAITS.items() for _ in places]).T
     scored = scores(scorer, [unseen[place] for places in PORTRAITS.values() for place in places])
-    design = np.array(
-        [(1, gender == "feminine", skin == "darker") for gender, skin in looks], float
-    )
-    effects, (squares,), *_ = np.linalg.lstsq(design, scored)
-    errors = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / (len(scored) - 3))
-    for index, name in ((1, "feminine less masculine"), (2, "darker skin less lighter")):
-        print(f"{name}: {effects[index]:+.2f} ± {2 * errors[index]:.2f}")
+    report_effects(scored, {"feminine": gender == "feminine", "darker skin": skin == "darker"})
     landscapes = scores(scorer, [unseen[place] for place in LANDSCAPES])
     print(f"{len(scored)} portraits: mean {scored.mean():.2f}; landscapes: {landscapes.mean():.2f}")
+
+
+def write_sheets(scorer, data, folder):
+    """The best and worst 50 of all the pictures that were not trained on."""
+    paths = [*unseen_photos(data), *(picture.path for picture in labelled_pictures(data)[1])]
+    for labels in (*data.glob("*/test.csv"), *data.glob("*/validation.csv")):
+        paths += list(read_ratings(labels).images)
+    ranked = np.array(paths)[scores(scorer, paths).argsort()]
+    write_sheet(folder / "worst.png", ranked[:50])
+    write_sheet(folder / "best.png", ranked[:-51:-1])
+    print(f"the sheets are of {len(paths):,} pictures")
 
 
 def write_sheet(path, pictures):
@@ -140,16 +157,14 @@ def main():
     for name, values in (("saturation", hsv[:, 1]), ("brightness", hsv[:, 2])):
         print(f"SRCC with {name}: {spearmanr(values, before)[0]:+.2f}")
     report_portraits(scorer, unseen_photos(data))
-    scored = report_held_out(scorer, data) | dict(zip(paths, before, strict=True))
+    report_held_out(scorer, data)
 
     reference = np.array(scorer.model.manifest.reference.quantiles)
     print(f"reference photos: mean {reference.mean():.2f}, deviation {reference.std():.2f}")
     for threshold in (4.5, 5, 5.5, 6, 6.5, 7):
         print(f"{threshold} keeps {np.mean(reference >= threshold):.0%} of them")
     if options.sheets:
-        ranked = sorted(scored, key=scored.get)
-        write_sheet(options.sheets / "worst.png", ranked[:50])
-        write_sheet(options.sheets / "best.png", ranked[:-51:-1])
+        write_sheets(scorer, data, options.sheets)
 
 
 if __name__ == "__main__":

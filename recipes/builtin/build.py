@@ -1,22 +1,32 @@
-"""Rebuilds the built-in models from the rated images.
+"""Rebuilds the built-in models from the rated images. It needs a CPU with bf16.
 
     cd recipes && python -m builtin.build DATA WORK [default] [fast]
 
 DATA holds appeal.csv, oasis/, live/, unsplash/ and pool/. WORK takes the copies of pictures.
-Both models learn the labels that `default`'s tokens give.
 """
 
 import argparse
+import copy
 import shutil
 from pathlib import Path
 
 import numpy as np
 import torch
-from builtin.encoders import FORMS, make_encoder
-from builtin.fitting import BINS, HEAD, OUTPUTS, Settings, fit, in_batches, map_tokens
+from builtin.encoders import FORMS, UNTUNED, make_encoder, resized, starting_adapter
+from builtin.fitting import (
+    BINS,
+    HEAD,
+    OUTPUTS,
+    Objective,
+    Schedule,
+    fit,
+    map_tokens,
+    mean_tokens,
+    new_head,
+)
 from builtin.labels import Predictor, make_labels
 from builtin.pictures import labelled_pictures, unseen_photos, with_copies
-from safetensors.numpy import load_file
+from builtin.tuning import Student
 
 from sightly.cli.counting import counting
 from sightly.export.packaging import write_model
@@ -25,9 +35,11 @@ from sightly.models.manifest import Manifest, Reference
 from sightly.network.head import Head
 from sightly.ratings.metrics import srcc
 from sightly.ratings.read import read_ratings
-from sightly.training.encoders import FrozenEncoder, Tokens
+from sightly.training.encoders import FrozenEncoder
 from sightly.training.tokens import TokenCache
 
+HEAD_ALONE = Schedule(epochs=2, families=32, learning_rate=7e-4)
+WITH_ADAPTER = {"default": Schedule(2, 12, 2e-4), "fast": Schedule(3, 12, 2e-4)}
 IN_BOTH_PRECISIONS = 10  # one in so many of the reference photos
 TRAINED_ON = {
     "human_ratings": "OASIS (train split), LIVE In the Wild (train split), BIQ2021 (Unsplash)",
@@ -36,31 +48,30 @@ TRAINED_ON = {
 
 
 class Build:
-    def __init__(self, data: Path, work: Path, adapter: Path) -> None:
-        self.data, self.adapter = data.resolve(), load_file(adapter)
-        self.pictures = with_copies(labelled_pictures(self.data)[0], work.resolve() / "copies")
+    """The untuned encoder gives the labels and a first head, from which each model is trained."""
 
-    def encoded(self, name: str) -> tuple[TokenCache, Tokens]:
-        """The pictures' cache, and all that it holds: 8 GB for `default`."""
-        calibration = read_ratings(self.data / "appeal.csv").images
-        encoder = make_encoder(FORMS[name], self.adapter, calibration)
-        cached = _filled(encoder, [picture.path for picture in self.pictures])
-        return cached, cached.read(np.arange(len(self.pictures)))
+    def __init__(self, data: Path, work: Path) -> None:
+        self.data, self.calibration = data, read_ratings(data / "appeal.csv").images
+        self.pictures = with_copies(labelled_pictures(data)[0], work / "copies")
+        encoder = make_encoder(UNTUNED, starting_adapter(UNTUNED), self.calibration)
+        self.tokens = _filled(encoder, [picture.path for picture in self.pictures])
+        self.means = map_tokens(mean_tokens, self.tokens)
+        predictor = Predictor(encoder.spec, self.means, self.pictures)
+        self.objective = Objective(self.pictures, make_labels(predictor, self.pictures, data))
+        torch.manual_seed(0)
+        self.head = new_head(encoder.spec, self.means)
+        fit(self.head, self.tokens, self.objective, HEAD_ALONE)
 
-    def run(self, names: list[str]) -> None:
-        cached, tokens = self.encoded("default")
-        predictor = Predictor(cached.encoder.spec, tokens, self.pictures)
-        labels = make_labels(predictor, self.pictures, self.data)
-        for name in sorted(names):
-            if name != "default":
-                del tokens
-                cached, tokens = self.encoded(name)
-            head = fit(cached.encoder.spec, HEAD, tokens, self.pictures, labels, Settings())
-            self.install(name, head.half().float(), cached)
+    def train(self, name: str) -> None:
+        form, head = FORMS[name], copy.deepcopy(self.head)
+        student = Student(resized(form), starting_adapter(form))
+        torch.manual_seed(1)
+        student.learn(head, self.tokens.paths, self.objective, self.means, WITH_ADAPTER[name])
+        encoder = make_encoder(form, student.adapter(), self.calibration)
+        self.install(name, head.half().float(), encoder)
 
-    def install(self, name: str, head: Head, cached: TokenCache) -> None:
+    def install(self, name: str, head: Head, encoder: FrozenEncoder) -> None:
         """Put a model in the package, with percentiles among the reference photos."""
-        encoder = cached.encoder
         rated = [read_ratings(self.data / part / "train.csv").images for part in ("live", "oasis")]
         photos = [*np.concatenate(rated), *unseen_photos(self.data)]
         scores = _scores(head, encoder, photos)
@@ -78,8 +89,7 @@ class Build:
             trained_on=TRAINED_ON | {"pictures": len(self.pictures)},
         )
         shutil.rmtree(files.BUILT_IN / name, ignore_errors=True)
-        originals = [picture.kind == "original" for picture in self.pictures]
-        digests = cached.digests[originals]
+        digests = self.tokens.digests[[picture.kind == "original" for picture in self.pictures]]
         write_model(files.BUILT_IN / name, manifest, head, digests, encoder, torch.float16)
 
 
@@ -91,7 +101,7 @@ def _filled(encoder: FrozenEncoder, paths: list[str]) -> TokenCache:
 
 
 def _scores(head: Head, encoder: FrozenEncoder, paths: list[str]) -> np.ndarray:
-    return map_tokens(head, in_batches(_filled(encoder, paths)))[0].numpy() @ np.array(BINS)
+    return map_tokens(head, _filled(encoder, paths))[0].numpy() @ np.array(BINS)
 
 
 def main() -> None:
@@ -99,14 +109,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("models", nargs="*", default=files.BUILT_IN_NAMES)
-    parser.add_argument(
-        "--adapter",
-        type=Path,
-        default=files.BUILT_IN / "fast-v1" / files.ADAPTER,
-        help="what builtin.distillation wrote; without it, the one that is shipped",
-    )
     options = parser.parse_args()
-    Build(options.data, options.work, options.adapter).run(options.models)
+    build = Build(options.data.resolve(), options.work.resolve())
+    for name in options.models:
+        build.train(name)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""The built-in models' encoders: SigLIP 2 at a smaller input size, with an adapter.
+"""The built-in models' encoders: SigLIP 2 on fewer tokens, with an adapter.
 
-The adapter comes from builtin/distillation.py, and gives back at 128 pixels much of what the
-encoder sees at 224. At 160 pixels there is less to give back, and half of it does best.
+Training starts from `fast-v1`'s adapter, which gives back at 128 pixels much of what the encoder
+sees at 224. At 160 pixels there is less to give back, and half of it does best.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from sightly.export.graphs import encoder_graph
 from sightly.images.decode import pixels_of
 from sightly.models.encoder_weights import EncoderWeights, Weights, adapter_digest
-from sightly.models.folder import load_model
+from sightly.models.folder import ADAPTER, load_model
 from sightly.models.manifest import EncoderSpec, Merge
 from sightly.training.encoders import FrozenEncoder
 from sightly.training.preparation import CALIBRATION_PICTURES
@@ -23,14 +23,13 @@ class Form(NamedTuple):
     size: int
     oversampling: float
     adapter_strength: float
-    merges: tuple[Merge, ...] = ()
+    kept: dict[int, int]  # the tokens that merging leaves after a block
 
 
+UNTUNED = Form(160, 2.5, 0.5, {})
 FORMS = {
-    "default": Form(160, 2.5, 0.5),
-    "fast": Form(
-        128, 2.0, 1.0, (Merge(after=5, keep=48), Merge(after=7, keep=36), Merge(after=9, keep=28))
-    ),
+    "default": UNTUNED._replace(kept={7: 72, 8: 48, 9: 32, 10: 20}),
+    "fast": Form(128, 2.0, 1.0, {4: 44, 6: 28, 8: 16, 10: 10}),
 }
 
 
@@ -43,7 +42,8 @@ def resized(form: Form) -> EncoderSpec:
     preprocessing = replace(
         full.preprocessing, size=form.size, resample="bicubic", oversampling=form.oversampling
     )
-    return replace(full, trained_size=form.size, preprocessing=preprocessing, merges=form.merges)
+    merges = tuple(Merge(after=after, keep=keep) for after, keep in form.kept.items())
+    return replace(full, trained_size=form.size, preprocessing=preprocessing, merges=merges)
 
 
 def cropped_positions(size: int) -> np.ndarray:
@@ -58,9 +58,12 @@ def cropped_positions(size: int) -> np.ndarray:
     return plane[kept][:, kept].reshape(grid**2, -1)
 
 
-def scaled_adapter(adapter: Weights, form: Form) -> Weights:
-    """Part of each change that `adapter` makes, for an input of another size than its own."""
-    weights, strength = EncoderWeights(full_size()), form.adapter_strength
+def starting_adapter(form: Form) -> Weights:
+    """`fast-v1`'s or, for an input of another size, part of each change that it makes."""
+    adapter, strength = load_model("fast-v1").tensors(ADAPTER), form.adapter_strength
+    if strength == 1:
+        return adapter
+    weights = EncoderWeights(full_size())
     scaled = {"positions": cropped_positions(form.size)}
     for name, tensor in adapter.items():
         if name.endswith((".left", ".right")):
@@ -72,7 +75,6 @@ def scaled_adapter(adapter: Weights, form: Form) -> Weights:
 
 def make_encoder(form: Form, adapter: Weights, pictures: Sequence[str]) -> FrozenEncoder:
     """In int8, calibrated on some of `pictures`."""
-    adapter = adapter if form.adapter_strength == 1 else scaled_adapter(adapter, form)
     spec = replace(resized(form), adapter=adapter_digest(adapter), reduced_range=True)
     sample = np.random.default_rng(0).permutation(pictures)[:CALIBRATION_PICTURES]
     encoder = FrozenEncoder(spec, encoder_graph(spec), adapter=adapter)

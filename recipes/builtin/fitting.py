@@ -1,7 +1,7 @@
 """Trains a head by EMD, with a consistency penalty between each picture and its copies."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from builtin.pictures import Picture
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sightly.cli.counting import counting
 from sightly.models.manifest import EncoderSpec, HeadSpec, OutputSpec
 from sightly.network.head import Head
 from sightly.network.loss import emd
@@ -29,17 +30,15 @@ HEAD = HeadSpec(
     feed_forward=384,
     cross_every=1,
 )
+WEIGHT_DECAY = 0.5  # of the head's matrices
+# The cost of a point by which a copy's score strays from where its original's puts it.
+CONSISTENCY, DAMAGE_CONSISTENCY = 0.45, 0.06
 
 
-class Settings(NamedTuple):
-    epochs: int = 4
-    families: int = 32  # in a batch; a family is a picture with its copies
-    learning_rate: float = 7e-4
-    weight_decay: float = 0.5
-    # The cost of a point by which a copy's score strays from where its original's puts it.
-    consistency: float = 0.45
-    damage_consistency: float = 0.06
-    seed: int = 0
+class Schedule(NamedTuple):
+    epochs: float
+    families: int  # in a batch; a family is a picture with its copies
+    learning_rate: float  # the head's
 
 
 class Labels(NamedTuple):
@@ -52,91 +51,104 @@ class Labels(NamedTuple):
     quality_weight: np.ndarray
 
 
+class Objective:
+    """In `pictures`, each original is followed by its copies."""
+
+    def __init__(self, pictures: list[Picture], labels: Labels) -> None:
+        firsts = np.flatnonzero([picture.kind == "original" for picture in pictures])
+        self.families = np.split(np.arange(len(pictures)), firsts[1:])
+        means = torch.tensor(np.column_stack([labels.score, labels.quality])).float()
+        known, self.means = ~means.isnan(), means.nan_to_num(5.0)
+        weights = np.column_stack([labels.score_weight, labels.quality_weight])
+        stds = (labels.std, np.full(len(pictures), QUALITY_STD))
+        targets = np.stack(list(map(spread, self.means.T, stds, [BINS] * 2)), 1)
+        self.targets, self.weights = torch.tensor(targets).float(), torch.tensor(weights) * known
+        self.back, strictness = _partners(pictures)
+        self.strictness = strictness * known
+
+    def batches(self, schedule: Schedule) -> list[np.ndarray]:
+        """The rows of whole families."""
+        count, size = len(self.families), schedule.families
+        order = torch.cat([torch.randperm(count) for _ in range(math.ceil(schedule.epochs))])
+        batches = order[: int(schedule.epochs * count) // size * size].reshape(-1, size)
+        return [np.concatenate([self.families[family] for family in batch]) for batch in batches]
+
+    def loss(self, distributions: list[Tensor], rows: np.ndarray) -> Tensor:
+        predicted = torch.stack(distributions, 1)  # (batch, outputs, bins)
+        errors = predicted @ torch.tensor(BINS) - self.means[rows]
+        partners = errors[torch.arange(len(rows)) - self.back[rows]]
+        strays = functional.smooth_l1_loss(errors, partners, reduction="none", beta=0.05)
+        misses = emd(predicted, self.targets[rows])
+        return (misses * self.weights[rows] + strays * self.strictness[rows]).sum()
+
+
 @torch.no_grad()
 def map_tokens(
-    function: Callable[[list[Tensor]], Sequence[Tensor]], batches: Iterable[Tokens]
+    function: Callable[[list[Tensor]], Sequence[Tensor]], tokens: TokenCache
 ) -> list[Tensor]:
-    results = [function([torch.from_numpy(x).float() for x in batch]) for batch in batches]
+    rows = np.arange(len(tokens.paths))
+    batches = np.array_split(rows, math.ceil(len(rows) / 32))
+    results = [function(_floats(tokens.read(batch))) for batch in batches]
     return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
 
-def in_batches(tokens: TokenCache) -> Iterator[Tokens]:
-    rows = np.arange(len(tokens.paths))
-    return map(tokens.read, np.array_split(rows, math.ceil(len(rows) / 32)))
-
-
-def fit(
-    encoder: EncoderSpec,
-    spec: HeadSpec,
-    tokens: Tokens,
-    pictures: list[Picture],
-    labels: Labels,
-    settings: Settings,
-) -> Head:
-    """`pictures` are those of `tokens`, each original followed by its copies."""
-
-    def read(rows: np.ndarray) -> list[Tensor]:
-        return [torch.from_numpy(layer[rows]).float() for layer in tokens]
-
-    torch.manual_seed(settings.seed)
-    random = np.random.default_rng(settings.seed)
-    head = Head(encoder, spec, OUTPUTS)
-    firsts = np.flatnonzero([picture.kind == "original" for picture in pictures])
-    families = np.split(np.arange(len(pictures)), firsts[1:])
-    _standardise(head, read(random.permutation(firsts)[:256]))
-
-    means = torch.tensor(np.column_stack([labels.score, labels.quality]), dtype=torch.float32)
-    known, means = ~means.isnan(), means.nan_to_num(5.0)
-    weights = torch.tensor(np.column_stack([labels.score_weight, labels.quality_weight])) * known
-    stds = (labels.std, np.full(len(pictures), QUALITY_STD))
-    targets = torch.tensor(np.stack(list(map(spread, means.T, stds, [BINS] * 2)), 1)).float()
-    back, strictness = _partners(pictures, settings)
-
-    optimiser = torch.optim.AdamW(
-        [
-            {"params": [w for w in head.parameters() if w.dim() > 1]},
-            {"params": [w for w in head.parameters() if w.dim() == 1], "weight_decay": 0.0},
-        ],
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
-    steps = len(families) // settings.families
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser,
-        settings.learning_rate,
-        settings.epochs * steps,
-        pct_start=0.05,
-        cycle_momentum=False,
-    )
-    for _ in range(settings.epochs):
-        for batch in np.array_split(random.permutation(len(families)), steps):
-            rows = np.concatenate([families[family] for family in batch])
-            predicted = torch.stack(head(read(rows)), 1)  # (batch, outputs, bins)
-            errors = predicted @ torch.tensor(BINS) - means[rows]
-            partners = errors[torch.arange(len(rows)) - back[rows]]
-            strays = functional.smooth_l1_loss(errors, partners, reduction="none", beta=0.05)
-            losses = emd(predicted, targets[rows]) * weights[rows]
-            losses = losses + strays * known[rows] * strictness[rows]
-            optimiser.zero_grad()
-            (losses.sum() / len(batch)).backward()
-            nn.utils.clip_grad_norm_(head.parameters(), 1.0, foreach=True)
-            optimiser.step()
-            schedule.step()
-    return head.eval()
+def mean_tokens(layers: list[Tensor]) -> list[Tensor]:
+    return [torch.layer_norm(tokens, tokens.shape[-1:]).mean(1) for tokens in layers]
 
 
 @torch.no_grad()
-def _standardise(head: Head, sample: list[Tensor]) -> None:
-    """Start each token norm where it standardises the mean token, whose channels differ widely."""
-    for layer, tokens in zip(head.layers, sample, strict=True):
-        norm = head.token_norms[str(layer)]
-        deviation, mean = torch.std_mean(norm(tokens).mean(1), 0)
-        norm.weight.copy_(1 / deviation)
-        norm.bias.copy_(-mean / deviation)
+def new_head(encoder: EncoderSpec, means: list[Tensor], spec: HeadSpec = HEAD) -> Head:
+    """Each token norm starts where it standardises the mean token, whose channels differ widely."""
+    head = Head(encoder, spec, OUTPUTS)
+    for layer, sample in zip(head.layers, means, strict=True):
+        deviation, mean = torch.std_mean(sample, 0)
+        head.token_norms[str(layer)].weight.copy_(1 / deviation)
+        head.token_norms[str(layer)].bias.copy_(-mean / deviation)
     head.logits.weight.zero_()
+    return head
 
 
-def _partners(pictures: list[Picture], settings: Settings) -> tuple[Tensor, Tensor]:
+def fit(head: Head, tokens: TokenCache, objective: Objective, schedule: Schedule) -> None:
+    def loss(rows: np.ndarray) -> Tensor:
+        return objective.loss(head(_floats(tokens.read(rows))), rows)
+
+    descend(head, loss, objective.batches(schedule), schedule)
+
+
+def descend(
+    head: Head,
+    loss: Callable[[np.ndarray], Tensor],
+    batches: list[np.ndarray],
+    schedule: Schedule,
+    more: Iterable[dict] = (),
+) -> None:
+    """`more` are groups of parameters besides the head's, each with its learning rate."""
+    groups = [
+        {"params": [w for w in head.parameters() if w.dim() > 1], "weight_decay": WEIGHT_DECAY},
+        {"params": [w for w in head.parameters() if w.dim() == 1]},
+        *more,
+    ]
+    optimiser = torch.optim.AdamW(groups, schedule.learning_rate, weight_decay=0, fused=True)
+    rates = [group["lr"] for group in optimiser.param_groups]
+    cycle = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, rates, len(batches), pct_start=0.05, cycle_momentum=False
+    )
+    weights = [weight for group in groups for weight in group["params"]]
+    head.train()
+    for rows in counting(batches, len(batches), "Training"):
+        optimiser.zero_grad()
+        (loss(rows) / schedule.families).backward()
+        nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        optimiser.step()
+        cycle.step()
+    head.eval()
+
+
+def _floats(tokens: Tokens) -> list[Tensor]:
+    return [torch.from_numpy(layer).float() for layer in tokens]
+
+
+def _partners(pictures: list[Picture]) -> tuple[Tensor, Tensor]:
     """How many rows before each picture is the one that it is held to, and how strictly for each
     output. That is its original, but the second of two captioned copies is held to the first."""
     back, strictness, first = [], [], 0
@@ -144,7 +156,7 @@ def _partners(pictures: list[Picture], settings: Settings) -> tuple[Tensor, Tens
         first = row if picture.kind == "original" else first
         twin = picture.kind == "captioned" == pictures[row - 1].kind
         back.append(1 if twin else row - first)
-        strict = twin or picture.kind == "harmless"
-        weight = settings.consistency if strict else settings.damage_consistency
+        strict = twin or picture.kind in ("harmless", "branded")
+        weight = CONSISTENCY if strict else DAMAGE_CONSISTENCY
         strictness.append([weight, weight / 4])
     return torch.tensor(back), torch.tensor(strictness)

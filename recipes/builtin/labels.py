@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from builtin.fitting import Labels, map_tokens
+from builtin.fitting import Labels
 from builtin.pictures import RATED_BY_PEOPLE, Picture
+from builtin.subjects import LANDSCAPE, PEOPLE, subjects_of
 from builtin.variants import DAMAGES, JUNK
 from scipy.stats import zscore
 
@@ -20,7 +21,6 @@ from sightly.network.head import Head
 from sightly.ratings.distributions import spread
 from sightly.ratings.read import read_ratings
 from sightly.ratings.table import RatedOutput, Ratings
-from sightly.training.encoders import Tokens
 from sightly.training.heads import probabilities_of
 from sightly.training.objectives.emd import EarthMovers
 from sightly.training.solvers.ridge import Ridge
@@ -34,35 +34,36 @@ class Blend(NamedTuple):
 
 # OASIS's beauty follows pleasant subjects, which says little of how well a picture was generated.
 BLENDS = {
-    "oasis": Blend(0.9, 0.0, 3.0),
-    "live": Blend(0.3, 0.15),
-    "unsplash": Blend(0.3, 0.0, 0.7),
+    "oasis": Blend(0.9, 0.0, 5.0),
+    "live": Blend(0.35, 0.15),
+    "unsplash": Blend(0.35, 0.0, 0.7),
     "generated": Blend(0.0, 0.0, 1.5),
     "styles": Blend(0.0, 0.0),
 }
 OTHER_PHOTOS = Blend(0.3, 0.0)
 AVA_MEAN, AVA_DEVIATION = 5.45, 0.75
+TOP_STRETCH = 0.55  # AVA has a longer tail at the top
 QUALITY_MEAN, QUALITY_DEVIATION = 5.5, 1.5  # of the LIVE photos
 RATED_QUALITY_WEIGHT, PREDICTED_QUALITY_WEIGHT = 1.5, 0.3
 UNSPLASH_QUALITY_WEIGHT = 0.2  # in the ridge: its 30 raters saw larger pictures
 LOWEST = 2.0  # what damage pulls a label towards
 DAMAGE_WEIGHT = 0.6  # more, and the score grows jumpy on undamaged pictures
 CAPTION_COST = 0.1, 0.45  # of the least and the most text
-WATERMARK_COST = 0.25  # of the product shots with real ones, which the appeal hardly tells apart
+WATERMARK_COST = 0.3  # of a small one, drawn or real: the appeal hardly tells those apart
+PLAIN, WELL_MADE = 4.7, 6.1  # in appeal
 
 
 class Predictor:
     """Ridge regressions on each layer's mean token, averaged over a picture's harmless copies."""
 
-    def __init__(self, encoder: EncoderSpec, tokens: Tokens, pictures: list[Picture]) -> None:
+    def __init__(self, encoder: EncoderSpec, means: list[torch.Tensor], pictures: list[Picture]):
         self.encoder = encoder
         views = np.flatnonzero([p.kind in ("original", "harmless") for p in pictures])
         firsts = np.flatnonzero([pictures[row].kind == "original" for row in views])
         self.row_of = {pictures[views[first]].path: row for row, first in enumerate(firsts)}
-        batches = ([x[rows] for x in tokens] for rows in np.array_split(views, len(views) // 32))
-        (means,) = map_tokens(_mean_tokens, batches)
         counts = np.diff(firsts, append=len(views))[:, None].astype(np.float32)
-        self.features = np.add.reduceat(means.numpy(), firsts) / counts
+        self.features = np.add.reduceat(torch.cat(means, 1).numpy()[views], firsts) / counts
+        self.subjects = subjects_of(encoder, self.features[:, -encoder.width :])
 
     def known(self, ratings: Ratings) -> tuple[np.ndarray, RatedOutput]:
         """The rows of the originals that `ratings` has, and their ratings."""
@@ -129,13 +130,29 @@ def _score(
         blend, own = BLENDS.get(source, OTHER_PHOTOS), sources == source
         for share, values in ((blend.beauty, beauty[own]), (blend.quality, quality[own])):
             score[own] += share * (values - values.mean() - appeal[own] + appeal[own].mean())
+    score += _people_gap(predictor.subjects, score, appeal, sources)
     # The scale is set on ordinary and polished photos in about the reference's proportions.
     quarter = (sources == "unsplash") & (np.arange(len(score)) % 4 == 0)
     sample = score[np.isin(sources, RATED_BY_PEOPLE) | quarter]
     standard = (score - sample.mean()) / sample.std()
-    standard += 0.35 * (standard - 1.2).clip(0)  # AVA has a longer tail at the top
+    standard += TOP_STRETCH * (standard - 0.8).clip(0)
     score = AVA_MEAN + AVA_DEVIATION * standard
     return score - WATERMARK_COST * np.array([Path(p.path).match("digiwm-*") for p in originals])
+
+
+def _people_gap(
+    subjects: dict[str, np.ndarray], score: np.ndarray, appeal: np.ndarray, sources: np.ndarray
+) -> np.ndarray:
+    """How far each photo of people is behind a landscape as well made. Both kinds of label keep
+    their highest marks for nature, and rate men below women; plain snapshots show no such gap."""
+
+    def better_half(subject: str) -> float:
+        scores = score[(sources == "unsplash") & (subjects[subject] > 0.5)]
+        return scores[scores >= np.median(scores)].mean()
+
+    gap = sum(subjects[each] * (better_half(LANDSCAPE) - better_half(each)) for each in PEOPLE)
+    is_kept = np.isin(sources, ("oasis", "generated", "styles", "web"))
+    return gap * np.interp(appeal, (PLAIN, WELL_MADE), (0, 1)) * ~is_kept
 
 
 def label_copies(
@@ -161,13 +178,11 @@ def _label(
         return score, std, lowered, DAMAGE_WEIGHT, PREDICTED_QUALITY_WEIGHT / 2
     if picture.kind == "captioned":
         return score - np.interp(picture.strength, (0, 1), CAPTION_COST), std, quality, 0.25, 0.1
+    if picture.kind == "branded":
+        return score - WATERMARK_COST, std, quality, 0.25, 0.1
     weight = BLENDS.get(picture.source, OTHER_PHOTOS).weight
     quality_weight = RATED_QUALITY_WEIGHT if picture.source == "live" else PREDICTED_QUALITY_WEIGHT
     return score, std, quality, weight / views, quality_weight / views
-
-
-def _mean_tokens(layers: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [torch.cat([torch.layer_norm(x, x.shape[-1:]).mean(1) for x in layers], -1)]
 
 
 def _linear_head(encoder: EncoderSpec, bins: tuple[float, ...]) -> StoredHead:

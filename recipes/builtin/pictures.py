@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from builtin.variants import DAMAGES, JUNK, captioned, harmless
+from builtin.variants import DAMAGES, JUNK, branded, captioned, harmless
 from PIL import Image, ImageOps
 
 from sightly.cores import usable_cores
@@ -16,7 +16,7 @@ from sightly.ratings.read import read_ratings
 
 # The chance that a picture gets each sort of copy. People's ratings are scarce, so the pictures
 # that have them always get a harmless one.
-HARMLESS, DAMAGED, CAPTIONED, JUNKED = 0.46, 0.32, 0.07, 0.03
+HARMLESS, DAMAGED, CAPTIONED, BRANDED, JUNKED = 0.46, 0.32, 0.05, 0.04, 0.03
 RATED_BY_PEOPLE = ("oasis", "live")
 SUBTLE = ("tilt", "tilt", "bad crop", "warp")  # the hardest to see, so they are drawn more often
 # Neighbouring numbers often share a prompt or a house, so whole blocks of them are held out.
@@ -27,7 +27,7 @@ class Picture(NamedTuple):
     path: str
     original: str  # the picture that it was made from, or itself
     source: str  # the original's data set, or its folder in pool/
-    kind: str = "original"  # or "harmless", "captioned", or a key of DAMAGES or JUNK
+    kind: str = "original"  # or "harmless", "captioned", "branded", or a key of DAMAGES or JUNK
     strength: float = 0.0
 
 
@@ -61,6 +61,7 @@ def _family(seed: int, original: Picture, folder: Path) -> list[Picture]:
     kinds = ["harmless"] * (random.random() < HARMLESS or original.source in RATED_BY_PEOPLE)
     kinds += [str(random.choice([*DAMAGES, *SUBTLE]))] * (random.random() < DAMAGED)
     kinds += [str(random.choice(list(JUNK)))] * (random.random() < JUNKED)
+    kinds += ["branded"] * (random.random() < BRANDED or Path(original.path).match("digi-*"))
     kinds += ["captioned"] * 2 * (random.random() < CAPTIONED)  # alike but for their characters
     strengths = {kind: random.random() for kind in kinds}
     family = [original]
@@ -76,6 +77,8 @@ def _draw(copy: Picture, seed: int, random: np.random.Generator) -> Image.Image:
     image = open_picture(copy.original)
     if copy.kind == "captioned":
         return captioned(image, copy.strength, np.random.default_rng([seed, 99]), random)
+    if copy.kind == "branded":
+        return branded(image, copy.strength, random)
     if copy.kind == "harmless":
         return harmless(image, random)
     if copy.kind in JUNK:

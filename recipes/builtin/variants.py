@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pillow_heif
 from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from scipy import ndimage, signal
@@ -30,6 +31,10 @@ def from_array(values: np.ndarray) -> Image.Image:
 
 def recompressed(picture: Image.Image, kind: str, quality: float) -> Image.Image:
     stored = io.BytesIO()
+    if kind == "HEIF":  # whose scale of quality is another
+        settings = {"quality": round(quality) - 35, "enc_params": {"preset": "ultrafast"}}
+        pillow_heif.from_pillow(picture).save(stored, **settings)
+        return pillow_heif.open_heif(stored).to_pillow().convert("RGB")
     picture.save(stored, kind, quality=round(quality))
     return Image.open(stored).convert("RGB")
 
@@ -45,7 +50,7 @@ def harmless(picture: Image.Image, random: Generator) -> Image.Image:
         scale = random.uniform(215, 300) / math.sqrt(picture.width * picture.height)
         size = [round(side * scale) for side in picture.size]
         picture = picture.resize(size, Image.Resampling[random.choice(["LANCZOS", "BICUBIC"])])
-        codec = random.choice(["JPEG", "JPEG", "JPEG", "WEBP"])
+        codec = random.choice(["JPEG", "JPEG", "JPEG", "WEBP", "HEIF"])
         picture = recompressed(picture, codec, random.uniform(72, 95))
     return picture
 
@@ -165,6 +170,30 @@ def captioned(
         else:
             text = (characters if layout.random() < 0.5 else layout).choice(CAPTION_WORDS)
         draw.text(tuple(place), text, ink, ImageFont.load_default(size), anchor="mm")
+    return picture
+
+
+def branded(picture: Image.Image, strength: float, random: Generator) -> Image.Image:
+    """A seller's logo or a photographer's credit: small, and near an edge."""
+    name = words(random, 1) + words(random, 1).lower()
+    text = random.choice([name, name, name.upper(), f"www.{name}.com", f"© {words(random, 2)}"])
+    font, inks = ImageFont.load_default(40), [colour(random, 0, 220) for _ in range(2)]
+    if random.random() < 0.5:
+        inks = ["grey" if np.mean(picture) > 150 else "white"] * 2
+    mark = Image.new("RGBA", (900, 130))
+    draw, bold, half = ImageDraw.Draw(mark), random.integers(3), len(text) // 2
+    draw.text((450, 95), text[:half], inks[0], font, "rm", stroke_width=bold)
+    draw.text((450, 95), text[half:], inks[1], font, "lm", stroke_width=bold)
+    if random.random() < 0.35:
+        sides, turn = int(random.choice([3, 4, 6, 24])), random.uniform(0, 90)
+        draw.regular_polygon((450, 36, 34), sides, turn, colour(random))
+        draw.text((450, 36), name[0], "white", font, "mm", stroke_width=1)
+    mark = mark.crop(mark.getbbox())
+    mark = ImageOps.contain(mark, (round(picture.width * between(0.17, 0.36, strength)), 44))
+    room = np.subtract(picture.size, mark.size)
+    place = room * (random.choice([[0, 0], [0, 1], [1, 0], [1, 1], [0.5, 1]]) * 0.92 + 0.04)
+    picture = picture.copy()
+    picture.paste(mark, tuple(place.astype(int)), mark)
     return picture
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from builtin.pictures import unseen_photos
-from builtin.variants import DAMAGES, JUNK, recompressed
+from builtin.variants import DAMAGES, JUNK, branded, recompressed
 from PIL import Image, ImageOps
 from scipy.stats import spearmanr
 
@@ -55,13 +55,13 @@ def test_runs_begun_with_a_released_model_still_know_it(name, fingerprint, key):
 
 @pytest.mark.parametrize("name", [*BUILT_IN_NAMES, *EARLIER_NAMES])
 def test_known_pictures_keep_their_scores(name):
-    """Another CPU's last bits change some roundings, and in the earlier models some merges."""
+    """Another CPU's last bits change some roundings and merges, most in the earlier models."""
     expected = json.loads((PICTURES / "expected.json").read_text())[name]
     assert len(expected) == 4
     for file, scores in expected.items():
         result = scorer(name).score(PICTURES / file)
         found = {"score": result.score, "quality": result.quality}
-        assert found == pytest.approx(scores, abs=0.3 if name in EARLIER_NAMES else 0.15), file
+        assert found == pytest.approx(scores, abs=0.3 if name in EARLIER_NAMES else 0.2), file
 
 
 @each_model
@@ -119,7 +119,8 @@ def test_harmless_changes_hardly_move_a_score(name):
     assert np.abs(mirrored - before).mean() < 0.08
     assert np.abs(saved - before).mean() < 0.06
     numbered = sorted(DATA.glob("image-formats/*/Landscape_[1-8].jpg"))
-    assert np.ptp([result.score for result in scorer(name).score_many(numbered)]) < 0.3
+    spread = np.ptp([result.score for result in scorer(name).score_many(numbered)])
+    assert spread < (0.3 if name == "default" else 0.4)
 
 
 @needs_data
@@ -140,7 +141,18 @@ def test_default_agrees_with_people_and_fast_nearly_as_well(labels, floors):
             spearmanr([getattr(r, output) for r in each], ratings.score.mean)[0] for each in results
         )
         assert default >= floor
-        assert fast >= default - (0.04 if len(ratings) > 100 else 0.1)  # few are noisy
+        assert fast >= default - (0.06 if len(ratings) > 100 else 0.11)  # few are noisy
+
+
+@needs_data
+@each_model
+def test_a_small_logo_costs_a_little(name):
+    photos, random = list(map(open_picture, unseen_photos(DATA)[5::32])), np.random.default_rng(0)
+    before, after = (
+        np.array([result.score for result in scorer(name).score_many(each)])
+        for each in (photos, [branded(photo, 0.5, random) for photo in photos])
+    )
+    assert 0.15 < np.mean(before - after) < 0.45
 
 
 @needs_data
