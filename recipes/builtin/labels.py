@@ -144,7 +144,7 @@ def _people_gap(
     subjects: dict[str, np.ndarray], score: np.ndarray, appeal: np.ndarray, sources: np.ndarray
 ) -> np.ndarray:
     """How far each photo of people is behind a landscape as well made. Both kinds of label keep
-    their highest marks for nature, and rate men below women; plain snapshots show no such gap."""
+    their highest marks for nature, and rate men below women. Plain snapshots get nothing."""
 
     def better_half(subject: str) -> float:
         scores = score[(sources == "unsplash") & (subjects[subject] > 0.5)]

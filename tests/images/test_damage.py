@@ -58,9 +58,11 @@ def test_a_truncated_file_is_refused(files, monkeypatch, kind, lenient_pillow):
 @pytest.mark.parametrize("size", [224, 16])
 def test_a_jpeg_cut_short_is_refused_however_it_was_closed(photo, encoded, options, ending, size):
     data = encoded(photo(320, 240), "JPEG", **options)
-    for share in (0.3, 0.6, 0.97):
+    for cut in (int(len(data) * share) for share in (0.3, 0.6, 0.97)):
+        # Cut exactly between two scans and closed, a progressive JPEG is a valid one.
+        cut += 20 * data.startswith((b"\xff\xda", b"\xff\xc4"), cut)
         with pytest.raises(ImageError, match=r"^(truncated|damaged).* JPEG"):
-            load_pixels(data[: int(len(data) * share)] + ending, size, "bilinear")
+            load_pixels(data[:cut] + ending, size, "bilinear")
 
 
 @pytest.mark.parametrize("ending", [b"", END, bytes(50_000) + END], ids=len)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from PIL import ExifTags, Image
 
@@ -36,13 +36,13 @@ def read_capture(source: str | bytes) -> Capture:
     tags: dict[int, Any] = {}
     with suppress(Exception):  # Broken EXIF raises errors of every kind, and stops no viewer.
         if isinstance(source, bytes):
-            _read_tags(source, tags)
+            _read_tags(io.BytesIO(source), source, tags)
         elif Path(source).is_file():
             with (
                 Path(source).open("rb") as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
             ):
-                _read_tags(content, tags)
+                _read_tags(file, content, tags)
     shutter = max(0, _number(tags.get(Tag.ExposureTime)) or 0)
     aperture, iso = (_number(tags.get(tag)) or 1 for tag in (Tag.FNumber, Tag.ISOSpeedRatings))
     return Capture(
@@ -58,11 +58,11 @@ def read_capture(source: str | bytes) -> Capture:
     )
 
 
-def _read_tags(content: bytes | mmap.mmap, tags: dict[int, Any]) -> None:
+def _read_tags(file: BinaryIO, content: bytes | mmap.mmap, tags: dict[int, Any]) -> None:
     kind = format_of(content[:HEAD_BYTES])
     if kind == "TIFF":
         exif = Image.Exif()
-        exif.load_from_fp(io.BytesIO(content) if isinstance(content, bytes) else content)  # type: ignore[arg-type]
+        exif.load_from_fp(file)
         tags.update({**exif, **exif.get_ifd(ExifTags.IFD.Exif)})
         return
     if kind == "RAW" and (order := content[:2]) in (b"II", b"MM"):  # TIFF but for its signature

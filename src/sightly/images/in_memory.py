@@ -41,8 +41,7 @@ def undecoded_file(image: Image.Image) -> bytes | None:
     """The bytes behind an image that is fresh from Image.open, if they say more than it does."""
     if not isinstance(image, ImageFile.ImageFile) or not image.tile or image.fp is None:
         return None
-    is_first_frame = image.tell() == (image.format == "PSD")  # whose frames count from 1
-    if image.format not in _READ_AGAIN or not is_first_frame or image.decoderconfig:
+    if image.format not in _READ_AGAIN or image.tell() or image.decoderconfig:
         return None
     position = image.fp.tell()
     image.fp.seek(0)

@@ -66,6 +66,11 @@ def _read_padded(kind: str, file: BinaryIO, size: int, min_side: int | None) -> 
     MEMORY.claim(2 * size)
     file.seek(0)
     data = file.read() + bytes(min(_MAX_PADDING, int(MAX_MISSING_SHARE * size)))
+    if data[8:16] == b"WEBPVP8 " and _riff_size(data) <= len(data):
+        # Zeros may take more bytes to decode than those that they stand for.
+        data += bytes(_MAX_PADDING + len(data) % 2)
+        sizes = struct.pack("<I8sI", len(data) - 8, data[8:16], len(data) - 20)
+        data = data[:4] + sizes + data[20:]
     return _read(kind, io.BytesIO(data), len(data), min_side)
 
 

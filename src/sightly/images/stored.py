@@ -1,5 +1,6 @@
 """A picture as its file holds it, with what it takes to show it."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, cast
@@ -70,20 +71,23 @@ def load_whole(image: ImageFile.ImageFile) -> None:
     if ImageFile.LOAD_TRUNCATED_IMAGES and image.fp is not None:
         if image.format != "JPEG2000":
             image.fp = cast(IO[bytes], _FailingAtEnd(image.fp))
-        elif not image.fp.read().endswith(b"\xff\xd9"):  # its decoder reads past a sound file's end
-            raise EOFError
+        else:  # its decoder reads past a sound file's end
+            image.fp.seek(-2, os.SEEK_END)
+            if image.fp.read() != b"\xff\xd9":
+                raise EOFError
     image.load()
 
 
 class _FailingAtEnd:
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+        self._file, position = file, file.tell()
+        self._size = file.seek(0, os.SEEK_END)
+        file.seek(position)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
 
     def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        if size > 0 and not data:
+        if size >= 0 and self._file.tell() >= self._size:  # Pillow asks for no more than is left
             raise EOFError
-        return data
+        return self._file.read(size)

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from lxml import etree
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
@@ -161,18 +161,18 @@ def _embedded_metadata(picture: Path) -> tuple[bytes, int]:
             # A card of RAWs is too large to search through, and has its metadata at the ends.
             is_large = kind in ("RAW", "TIFF") and len(content) > 4 * _EXIF_BYTES
             searched = content[:_EXIF_BYTES] + content[-_EXIF_BYTES:] if is_large else content
-            tags = _tags(content if kind == "TIFF" else searched, kind)
+            tags = _tags(file, searched, kind)
             tagged = tags.get(ExifTags.Base.XMLPacket)
             packet = packet or (tagged if isinstance(tagged, bytes) else b"")
             return _packet(packet or searched), tags.get(ExifTags.Base.Rating) or 0
 
 
-def _tags(content: bytes | mmap.mmap, kind: str | None) -> dict[int, Any]:
+def _tags(file: BinaryIO, content: bytes | mmap.mmap, kind: str | None) -> dict[int, Any]:
     """EXIF is laid out as TIFF is, in every format that holds it."""
     exif = Image.Exif()
     with suppress(Exception):  # faulty EXIF must not hide the XMP
         if kind == "TIFF":
-            exif.load_from_fp(content)  # type: ignore[arg-type]
+            exif.load_from_fp(file)
         elif content[:4] in (b"IIRO", b"IIRS", b"IIU\0"):  # Olympus and Panasonic change the mark
             exif.load(b"II*\0" + content[4:_EXIF_BYTES])
         else:
