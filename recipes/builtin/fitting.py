@@ -36,7 +36,7 @@ CONSISTENCY, DAMAGE_CONSISTENCY = 0.45, 0.06
 
 
 class Schedule(NamedTuple):
-    epochs: float
+    epochs: int
     families: int  # in a batch; a family is a picture with its copies
     learning_rate: float  # the head's
 
@@ -69,8 +69,8 @@ class Objective:
     def batches(self, schedule: Schedule) -> list[np.ndarray]:
         """The rows of whole families."""
         count, size = len(self.families), schedule.families
-        order = torch.cat([torch.randperm(count) for _ in range(math.ceil(schedule.epochs))])
-        batches = order[: int(schedule.epochs * count) // size * size].reshape(-1, size)
+        order = torch.cat([torch.randperm(count) for _ in range(schedule.epochs)])
+        batches = order[: len(order) // size * size].reshape(-1, size)
         return [np.concatenate([self.families[family] for family in batch]) for batch in batches]
 
     def loss(self, distributions: list[Tensor], rows: np.ndarray) -> Tensor:
@@ -97,9 +97,9 @@ def mean_tokens(layers: list[Tensor]) -> list[Tensor]:
 
 
 @torch.no_grad()
-def new_head(encoder: EncoderSpec, means: list[Tensor], spec: HeadSpec = HEAD) -> Head:
+def new_head(encoder: EncoderSpec, means: list[Tensor]) -> Head:
     """Each token norm starts where it standardises the mean token, whose channels differ widely."""
-    head = Head(encoder, spec, OUTPUTS)
+    head = Head(encoder, HEAD, OUTPUTS)
     for layer, sample in zip(head.layers, means, strict=True):
         deviation, mean = torch.std_mean(sample, 0)
         head.token_norms[str(layer)].weight.copy_(1 / deviation)

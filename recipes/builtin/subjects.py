@@ -5,6 +5,7 @@ import torch
 from scipy.special import softmax
 from transformers import AutoTokenizer, SiglipTextModel
 
+from sightly.models.hub import silence_hub_telemetry
 from sightly.models.manifest import EncoderSpec
 
 PEOPLE, LANDSCAPE = ("a woman", "a man", "people"), "a landscape"
@@ -20,6 +21,7 @@ LOGIT_SCALE = 112  # the model's own
 @torch.no_grad()
 def subjects_of(encoder: EncoderSpec, embeddings: np.ndarray) -> dict[str, np.ndarray]:
     """Each subject's probability in each picture, from their pooled embeddings."""
+    silence_hub_telemetry()
     source = {"pretrained_model_name_or_path": encoder.source, "revision": encoder.revision}
     captions = [f"a photo of {subject}" for subject in SUBJECTS]
     words = AutoTokenizer.from_pretrained(**source)(

@@ -133,7 +133,7 @@ def _jpeg(file: BinaryIO, size: int) -> Parts:
 
 
 def _end_marker(data: bytes, start: int) -> int:
-    """Not by `bytes.find`, which takes ten times as long and holds the GIL meanwhile."""
+    """Not by `bytes.find`, which takes several times as long and holds the GIL meanwhile."""
     values = np.frombuffer(data, np.uint8)
     for place in range(start, len(data) - 1, _SEARCHED_AT_ONCE):
         block = values[place : place + _SEARCHED_AT_ONCE + 1]
